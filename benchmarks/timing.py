@@ -1,0 +1,80 @@
+"""Time `fit` on the timing workload against an lmfit loop and optimistix, in one run."""
+
+import resource
+import subprocess
+import sys
+import time
+
+import numpy as np
+
+import tuningfit as tfit
+from benchmarks import peers
+from benchmarks.workloads import MODEL, SPACE, noisy, r2, table
+
+UNITS, LMFIT_UNITS, TRIAL_UNITS, RUNS = 100_000, 1_000, 10_000, 3
+EQUAL_R2 = 1e-4  # in the mean over units
+
+
+def timed(function, *arguments):
+    start = time.perf_counter()
+    return function(*arguments), time.perf_counter() - start
+
+
+def fastest_equal_optimistix(responses, starts, target):
+    """Try its settings, and return the fastest solver that reaches our R2."""
+    for max_steps in (10, 15, 20, 25, 30, 40, 60, 256):
+        solvers = [peers.optimistix_solver(max_steps, chunk) for chunk in (25, 100, 500)]
+        trials = [timed(solver, responses, starts) for solver in solvers]
+        if r2(responses, trials[0][0]).mean() >= target - EQUAL_R2:
+            break
+    return solvers[np.argmin([seconds for _, seconds in trials])], max_steps
+
+
+def against_peers():
+    responses = noisy(UNITS, np.random.default_rng(0))
+    ours = tfit.fit(MODEL, SPACE, responses, progress=False).r2.values
+    starts = table(tfit.fit(MODEL, SPACE, responses, refine=None, progress=False))
+    trial = slice(TRIAL_UNITS)
+    optimistix, steps = fastest_equal_optimistix(
+        responses[trial], starts[trial], ours[trial].mean()
+    )
+    contenders = {
+        "tuningfit": (lambda y, _: table(tfit.fit(MODEL, SPACE, y, progress=False)), UNITS),
+        f"optimistix, {steps} steps": (optimistix, UNITS),
+        "lmfit loop": (peers.lmfit_loop, LMFIT_UNITS),
+    }
+    times, quality = {name: [] for name in contenders}, {}
+    for _ in range(RUNS):  # in turn, so that a busy machine slows all alike
+        for name, (solve, count) in contenders.items():
+            found, seconds = timed(solve, responses[:count], starts[:count])
+            times[name].append(seconds / count)
+            quality[name] = np.mean(r2(responses[:count], found) - ours[:count])
+    print(f"mean R2 {ours.mean():.4f}\n{'':24}{'ms/unit':>9}{'ratio':>8}{'R2 - ours':>12}")
+    for name in contenders:
+        each, ratio = np.median(times[name]), np.median(times[name]) / np.median(times["tuningfit"])
+        print(f"{name:24}{1e3 * each:9.4f}{ratio:8.1f}{quality[name]:12.1e}")
+
+
+def first_call():
+    print(
+        f"50 units, first call: {timed(tfit.fit, MODEL, SPACE, noisy(50, np.random.default_rng(0)))[1]:.2f} s"
+    )
+
+
+def million():
+    rng, responses = np.random.default_rng(0), np.empty((1_000_000, len(SPACE)))
+    for block in np.split(responses, 1000):
+        block[:] = noisy(len(block), rng)
+    before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    result, seconds = timed(lambda: tfit.fit(MODEL, SPACE, responses, progress=False))
+    extra = (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) * 1024 - result.nbytes
+    print(f"1,000,000 units: {seconds:.0f} s, {extra / 1e6:.0f} MB beyond data and result")
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (against_peers, first_call, million)}
+    if sys.argv[1:]:
+        parts[sys.argv[1]]()
+    else:
+        for name in parts:  # each in a new process, so that none warms up the next
+            subprocess.run([sys.executable, "-m", "benchmarks.timing", name], check=True)

@@ -1,0 +1,81 @@
+"""The search coordinates: each free parameter's range, mapped to 0..1."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from tuningfit._engine.linalg import take
+
+
+class Located(NamedTuple):
+    """Parameters at a position, with the derivatives of that map."""
+
+    parameters: Tensor  # (parameter, unit)
+    stretch: Tensor  # (free, unit): each free parameter by its own coordinate
+    drag: Tensor | None  # (unit,): the smaller of an ordered pair by the larger's value
+
+
+@dataclass(frozen=True)
+class Box:
+    """Bounds of the nonlinear parameters: (parameter, unit), or (parameter, 1) when shared."""
+
+    lower: Tensor
+    upper: Tensor
+    knee: Tensor  # a log scale is that of value + knee, so that its range may include zero
+    log: tuple[bool, ...]
+    periodic: tuple[bool, ...]  # the bounds are one whole cycle, which the search may leave
+    free: tuple[int, ...]
+    shared: bool
+    ordered: tuple[int, int] | None = None  # places in `free` of a (larger, smaller) pair
+
+    def to(self, dtype: torch.dtype) -> "Box":
+        return self._with(*(bound.to(dtype) for bound in (self.lower, self.upper, self.knee)))
+
+    def select(self, units: Tensor) -> "Box":
+        return self if self.shared else self._with(*take(units, self.lower, self.upper, self.knee))
+
+    @cached_property
+    def limits(self) -> tuple[Tensor, Tensor]:
+        """The lowest and highest position, each (free, 1)."""
+        reach = [torch.inf if self.periodic[index] else 0.0 for index in self.free]
+        beyond = self.lower.new_tensor(reach)[:, None]
+        return -beyond, 1 + beyond
+
+    def locate(self, position: Tensor) -> Located:
+        """Map positions (free, unit) to parameters."""
+        parameters = self.lower.expand(-1, position.shape[1]).clone()
+        free = self._free_rows
+        values, stretch = self._map(free, position, self.upper[free])
+        drag = None
+        if self.ordered:
+            larger, smaller = self.ordered
+            row, place = free[smaller, None], position[smaller, None]
+            ceiling = torch.minimum(self.upper[row], values[larger])
+            values[smaller, None], stretch[smaller, None] = self._map(row, place, ceiling)
+            values[smaller] = torch.minimum(values[smaller], values[larger])  # despite rounding
+            ratio = (values[smaller] + self.knee[row]) / (ceiling + self.knee[row])
+            drag = place * (ratio if self.log[self.free[smaller]] else 1)
+            drag = (drag * (values[larger] < self.upper[row]))[0]
+        parameters[free] = values
+        return Located(parameters, stretch, drag)
+
+    def _map(self, rows: Tensor, position: Tensor, upper: Tensor) -> tuple[Tensor, Tensor]:
+        lower, knee, log = self.lower[rows], self.knee[rows], self._log_mask[rows]
+        span = torch.where(log, torch.log((upper + knee) / (lower + knee)), upper - lower)
+        travelled = position * span
+        values = lower + torch.where(log, (lower + knee) * torch.expm1(travelled), travelled)
+        return values, torch.where(log, (values + knee) * span, span)
+
+    @cached_property
+    def _free_rows(self) -> Tensor:
+        return torch.tensor(self.free, dtype=torch.long, device=self.lower.device)
+
+    @cached_property
+    def _log_mask(self) -> Tensor:
+        return torch.tensor(self.log, dtype=torch.bool, device=self.lower.device)[:, None]
+
+    def _with(self, lower: Tensor, upper: Tensor, knee: Tensor) -> "Box":
+        return replace(self, lower=lower, upper=upper, knee=knee)

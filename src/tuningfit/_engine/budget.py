@@ -1,0 +1,47 @@
+"""Divide a memory budget among temporaries, units and starts."""
+
+from dataclasses import dataclass
+
+import torch
+
+_CPU_BUDGET = 512 * 10**6
+# Sizes beyond which work gets no faster. On CPUs, temporaries should stay in cache.
+_MOST_ELEMENTS = {"cpu": 2**20, "cuda": 2**26}
+_MOST_UNITS = {"cpu": 2**14, "cuda": 2**19}
+_LEAST_ELEMENTS = 2**15
+_SET_UP_BYTES = 48 * 10**6  # building the largest grid
+_BYTES_PER_ELEMENT = 64
+_HEADROOM = 2  # allocators keep freed memory
+
+
+@dataclass(frozen=True)
+class Plan:
+    units: int  # per batch
+    problems: int  # starts refined at once
+    elements: int  # of a temporary array
+
+
+def plan(
+    budget: int | None, device: torch.device, observations: int, stimuli: int, parameters: int
+) -> Plan:
+    """Plan a fit with this many observations per unit, or refuse if one unit would not fit."""
+    kind = "cuda" if device.type == "cuda" else "cpu"
+    per_problem = _HEADROOM * 8 * (10 * (parameters + 1) ** 2 + 200)
+    per_unit = _HEADROOM * 8 * (5 * observations + 6 * stimuli) + per_problem
+    least_elements = max(_LEAST_ELEMENTS, stimuli * (parameters + 2))
+    least = _SET_UP_BYTES + _BYTES_PER_ELEMENT * least_elements + per_unit + 64 * per_problem
+    if budget is None:
+        budget = max(
+            least, torch.cuda.mem_get_info(device)[0] // 2 if kind == "cuda" else _CPU_BUDGET
+        )
+    if budget < least:
+        raise ValueError(
+            f"max_memory is {budget / 1e6:g} MB, but this fit needs at least "
+            f"{-(-least // 10**6)} MB, for one unit of {observations} observations at a time."
+        )
+    spare = budget - least
+    elements = min(_MOST_ELEMENTS[kind], least_elements + spare // (2 * _BYTES_PER_ELEMENT))
+    elements = max(elements, least_elements)
+    spare -= (elements - least_elements) * _BYTES_PER_ELEMENT
+    units = min(_MOST_UNITS[kind], 1 + spare // per_unit)
+    return Plan(units, max(64, units), elements)

@@ -1,0 +1,136 @@
+"""A model's components at a set of stimuli, and their derivatives."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from tuningfit._engine.recorder import Recorder
+from tuningfit._engine.tape import Tape
+
+Function = Callable[[Sequence[Tensor], Sequence[Tensor]], Sequence[Tensor]]
+"""(features, parameters) -> components. Parameters are (unit, 1); components broadcast to
+(unit, stimulus)."""
+
+
+class Curve:
+    """A function bound to stimuli, in one precision and on one device.
+
+    ``example`` is any valid parameter vector, and ``free`` lists the parameters to differentiate.
+    """
+
+    def __init__(
+        self,
+        function: Function,
+        features: Sequence[Tensor],
+        stimuli: int,
+        example: Tensor,
+        free: Sequence[int],
+    ) -> None:
+        self.function, self.features, self.stimuli = function, features, stimuli
+        self.example, self.free = example, free
+        self.dtype, self.device = example.dtype, example.device
+        self._workspace = example.new_empty(0)
+
+    def to(self, dtype: torch.dtype) -> "Curve":
+        features = [feature.to(dtype) for feature in self.features]
+        return Curve(self.function, features, self.stimuli, self.example.to(dtype), self.free)
+
+    def subset(self, most: int) -> "Curve":
+        """Return the curve at no more than ``most`` evenly spread stimuli."""
+        if self.stimuli <= most:
+            return self
+        index = torch.linspace(0, self.stimuli - 1, most, device=self.device).long()
+        features = [feature[index] for feature in self.features]
+        return Curve(self.function, features, most, self.example, self.free)
+
+    def values(self, parameters: Tensor) -> Tensor:
+        """Return (component, unit, stimulus) for parameters (parameter, unit)."""
+        components = self.function(self.features, parameters[..., None].unbind())
+        values = parameters.new_empty(len(components), parameters.shape[1], self.stimuli)
+        for row, component in enumerate(components):
+            values[row] = component
+        return values
+
+    def response(self, parameters: Tensor, linear: Tensor) -> Tensor:
+        """Return (unit, stimulus) for the weights and baseline in ``linear`` (linear, unit)."""
+        return (self.values(parameters) * linear[:-1, :, None]).sum(0) + linear[-1, :, None]
+
+    @property
+    def slopes(self) -> list[tuple[int, int]]:
+        """The (component, position in ``free``) of each derivative that `linearise` gives."""
+        return self._recording[1]
+
+    def linearise(self, parameters: Tensor, spare: int = 0) -> Tensor:
+        """Return the derivatives, the components and ``spare`` more rows, each (unit, stimulus).
+
+        The next call overwrites them.
+        """
+        columns = parameters[..., None].unbind()
+        tape = self._recording[0]
+        outputs = self._differentiate(columns)[0] if tape is None else tape.outputs
+        count = len(outputs) + spare
+        shape = max(count, tape.buffers if tape else 0), parameters.shape[1], self.stimuli
+        if len(self._workspace) < math.prod(shape):
+            self._workspace = parameters.new_empty(math.prod(shape))
+        rows = self._workspace[: math.prod(shape)].view(shape)
+        if tape is None:
+            for row, output in zip(rows, outputs, strict=False):
+                row[...] = output
+        else:
+            tape(columns, rows.unbind())
+        return rows[:count]
+
+    @cached_property
+    def _recording(self) -> tuple[Tape | None, list[tuple[int, int]]]:
+        with torch.inference_mode(False), torch.enable_grad():
+            return self._record() or (None, self._differentiate(self.example[:, None, None])[1])
+
+    def _record(self) -> tuple[Tape, list[tuple[int, int]]] | None:
+        parameters = [value.expand(1, self.stimuli).clone() for value in self.example]
+        free = [parameters[index].requires_grad_() for index in self.free]
+        features = [feature.clone() for feature in self.features]
+        derivatives, slopes = [], []
+        with Recorder(parameters) as recorder:
+            try:
+                components = self.function(features, parameters)
+            except RuntimeError:
+                return None  # it cannot take a parameter per stimulus, so it is not pointwise
+            for row, component in enumerate(components):
+                if not (recorder.pointwise and component.requires_grad):
+                    continue
+                total = component.sum()
+                recorder.pointwise = True  # that sum is ours
+                found = torch.autograd.grad(total, free, retain_graph=True, allow_unused=True)
+                derivatives += [slope for slope in found if slope is not None]
+                slopes += [(row, at) for at, slope in enumerate(found) if slope is not None]
+        if not recorder.pointwise:
+            return None
+        return recorder.tape([*derivatives, *components]), slopes
+
+    def _differentiate(
+        self, columns: Sequence[Tensor] | Tensor
+    ) -> tuple[list[Tensor], list[tuple[int, int]]]:
+        """Differentiate any function, at the cost of one more pass per parameter.
+
+        A backward pass is linear in its seed, so its gradient by the seed is a Jacobian column.
+        """
+        derivatives, slopes = [], []
+        with torch.inference_mode(False), torch.enable_grad():
+            parameters = [column.clone() for column in columns]
+            free = [parameters[index].requires_grad_() for index in self.free]
+            features = [f.clone() if f.is_inference() else f for f in self.features]
+            components = self.function(features, parameters)
+            for row, component in enumerate(components):
+                if not component.requires_grad:
+                    continue
+                seed = torch.ones_like(component, requires_grad=True)
+                total = (component * seed).sum()
+                found = torch.autograd.grad(total, free, create_graph=True, allow_unused=True)
+                for position, pulled in enumerate(found):
+                    if pulled is not None and pulled.requires_grad:
+                        derivatives += torch.autograd.grad(pulled.sum(), seed, retain_graph=True)
+                        slopes.append((row, position))
+        return [*derivatives, *(component.detach() for component in components)], slopes

@@ -1,0 +1,188 @@
+"""The squared error of a batch of units, and its local quadratic model.
+
+A *point* is (free + linear, problem): the position in the box, then the components' weights,
+then the baseline. Its *model* is (n + 1, n + 1, problem): the Gram matrix of the Jacobian and the
+residual, so that the last column is the direction of descent and its last entry is the cost.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+
+import torch
+from torch import Tensor
+
+from tuningfit._engine.box import Box, Located
+from tuningfit._engine.curve import Curve
+from tuningfit._engine.linalg import bounded_step, decrease, diagonal, multiply, take
+from tuningfit._engine.targets import Targets
+
+# Refinement ends when chi-square has less than this to gain: about 0.015 standard errors.
+_CHI_SQUARE_TOLERANCE = 2e-4
+
+
+def ridge(dtype: torch.dtype) -> float:
+    """Return the share by which to raise a Gram matrix' diagonal above its rounding error."""
+    return 4 * torch.finfo(dtype).eps
+
+
+@dataclass(frozen=True)
+class Objective:
+    curve: Curve
+    box: Box
+    targets: Targets
+    linear_lower: Tensor  # (linear, unit), in standardised units
+    linear_upper: Tensor
+    plain: bool  # one component, whose weight is limited in sign at most, and a free baseline
+    block: int  # how many problems to evaluate at once
+
+    def coarse(self, curve: Curve) -> "Objective":
+        """Return this objective in the precision of ``curve``."""
+        dtype = curve.dtype
+        values, weights = self.targets.values.to(dtype), self.targets.weights.to(dtype)
+        return replace(
+            self,
+            curve=curve,
+            box=self.box.to(dtype),
+            targets=replace(self.targets, values=values, weights=weights),
+            linear_lower=self.linear_lower.to(dtype),
+            linear_upper=self.linear_upper.to(dtype),
+        )
+
+    @property
+    def nonlinear(self) -> int:
+        return len(self.box.free)
+
+    def limits(self, units: Tensor) -> tuple[Tensor, Tensor]:
+        lower, upper = (limit.expand(-1, len(units)) for limit in self.box.limits)
+        linear_lower, linear_upper = take(units, self.linear_lower, self.linear_upper)
+        return torch.cat([lower, linear_lower]), torch.cat([upper, linear_upper])
+
+    def start(self, units: Tensor, position: Tensor) -> Tensor:
+        """Complete positions to points."""
+        lower, upper = take(units, self.linear_lower, self.linear_upper)
+        return torch.cat([position.to(lower.dtype), torch.zeros_like(lower).clamp(lower, upper)])
+
+    def leftover(self, units: Tensor, point: Tensor) -> "Objective":
+        """Return the objective of fitting the model again, to what the points leave unexplained."""
+        targets = self.targets.select(units, shared=len(self.targets.weights) == 1)
+        box = self.box.select(units)
+        parameters = box.locate(point[: self.nonlinear]).parameters
+        blocks = (part.split(self.block, dim=-1) for part in (parameters, point[self.nonlinear :]))
+        for values, shape, linear in zip(targets.values.split(self.block), *blocks, strict=True):
+            values -= self.curve.response(shape, linear)
+        lower, upper = take(units, self.linear_lower, self.linear_upper)
+        lower, upper = lower.clamp_(max=0), upper.clamp_(min=0)
+        lower[-1], upper[-1] = -torch.inf, torch.inf
+        return replace(self, box=box, targets=targets, linear_lower=lower, linear_upper=upper)
+
+    def tolerance(self, units: Tensor, cost: Tensor) -> Tensor:
+        """Return the decrease in cost that is too small to pursue."""
+        share = _CHI_SQUARE_TOLERANCE / self.targets.count[units].clamp(min=200)
+        floor = 100 * torch.finfo(cost.dtype).eps ** 2
+        return (share * (cost + self.targets.scatter[units]) + floor).to(cost.dtype)
+
+    def stiffness(self, model: Tensor) -> Tensor:
+        """Return how strongly damping holds each variable. Weights are exact, and need none."""
+        stiffness = model.new_zeros(len(model) - 1, 1)
+        stiffness[: self.nonlinear] = 1
+        return stiffness
+
+    def evaluate(self, units: Tensor, point: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the point with the best linear weights for its position, and its model."""
+        position, linear = point[: self.nonlinear], point[self.nonlinear :]
+        located = self.box.select(units).locate(position)
+        blocks = zip(
+            units.split(self.block),
+            located.parameters.split(self.block, dim=1),
+            linear.split(self.block, dim=1),
+            strict=True,
+        )
+        gram = torch.cat([self._gram(self._rows(*block)) for block in blocks])
+        gram = gram.permute(1, 2, 0).contiguous()
+        if self._uniform:
+            gram /= self.curve.stimuli
+        linear = self._settle(units, gram, linear)
+        for _ in range(2):
+            gram = self._chain(gram, linear, located).transpose(0, 1)
+        return torch.cat([position, linear]), gram
+
+    def columns(self, unit: Tensor, point: Tensor) -> Tensor:
+        """Return one problem's Jacobian and then its residual, as (n + 1, stimulus)."""
+        position, linear = point[: self.nonlinear], point[self.nonlinear :]
+        located = self.box.select(unit).locate(position)
+        rows = self._mended(self._rows(unit, located.parameters, linear)).mT.clone()
+        return self._chain(rows, linear, located)[..., 0]
+
+    @cached_property
+    def _uniform(self) -> bool:
+        weights = self.targets.weights
+        return len(weights) == 1 and bool(weights.min() == weights.max())
+
+    @cached_property
+    def _root_weights(self) -> Tensor:
+        return self.targets.weights.sqrt()
+
+    def _rows(self, units: Tensor, parameters: Tensor, linear: Tensor) -> Tensor:
+        """Return the weighted [derivatives, components, 1, residual], each (unit, stimulus)."""
+        rows, slopes = self.curve.linearise(parameters, spare=2), len(self.curve.slopes)
+        rows[-2] = 1
+        residual = torch.index_select(self.targets.values, 0, units, out=rows[-1])
+        for component, weight in zip(rows[slopes:-1], linear, strict=True):
+            residual.addcmul_(component, weight[:, None], value=-1)
+        if not self._uniform:
+            roots = self._root_weights
+            rows *= roots if len(roots) == 1 else roots.index_select(0, units)
+        return rows
+
+    def _gram(self, rows: Tensor) -> Tensor:
+        gram = torch.bmm(rows.transpose(0, 1), rows.permute(1, 2, 0))
+        if gram.sum().isfinite():
+            return gram
+        return torch.bmm(self._mended(rows).transpose(0, 1), rows.permute(1, 2, 0))
+
+    def _mended(self, rows: Tensor) -> Tensor:
+        """Where log(0) has made a component vanish, its slope is 0 * inf, and should be 0."""
+        rows[: len(self.curve.slopes)].nan_to_num_(0.0, 0.0, 0.0)
+        return rows
+
+    def _settle(self, units: Tensor, gram: Tensor, linear: Tensor) -> Tensor:
+        """Solve the linear weights within their bounds, and update ``gram`` to their residual."""
+        block = slice(len(self.curve.slopes), -1)
+        lower, upper = take(units, self.linear_lower, self.linear_upper)
+        curvature, descent = gram[block, block].clone(), gram[block, -1]
+        diagonal(curvature).mul_(1 + ridge(gram.dtype))
+        step = bounded_step(curvature, descent, lower - linear, upper - linear)
+        cost = gram[-1, -1] - decrease(curvature, descent, step)
+        gram[-1, -1] = cost.nan_to_num_(torch.inf, torch.inf, torch.inf).clamp_(min=0)
+        gram[:-1, -1] -= multiply(gram[:-1, block], step)
+        gram[-1, :-1] = gram[:-1, -1]
+        return (linear + step).clamp_(lower, upper)
+
+    def _chain(self, rows: Tensor, linear: Tensor, located: Located) -> Tensor:
+        """Turn components' derivatives by parameters into the response's by position.
+
+        This works in place, on the first axis of (row, anything, problem).
+        """
+        components, places, simple = self._slope_index
+        factors = linear[components]
+        if simple and located.drag is None:
+            rows[: len(factors)] *= (factors * located.stretch)[:, None]
+            return rows
+        rows[: len(factors)] *= factors[:, None]
+        size = self.nonlinear + len(linear) + 1
+        rows = rows.new_zeros(size, *rows.shape[1:]).index_add_(0, places, rows)
+        if self.box.ordered and located.drag is not None:
+            larger, smaller = self.box.ordered
+            rows[larger].addcmul_(rows[smaller], located.drag)
+        rows[: self.nonlinear] *= located.stretch[:, None]
+        return rows
+
+    @cached_property
+    def _slope_index(self) -> tuple[Tensor, Tensor, bool]:
+        """Each derivative's component, the variable of each row, and whether that is its own."""
+        components = [component for component, _ in self.curve.slopes]
+        places = [parameter for _, parameter in self.curve.slopes]
+        simple = places == list(range(self.nonlinear))
+        places += range(self.nonlinear, self.nonlinear + len(self.linear_lower) + 1)
+        index = partial(torch.tensor, dtype=torch.long, device=self.curve.device)
+        return index(components), index(places), simple

@@ -1,0 +1,80 @@
+"""Record a pointwise function, and its backward pass, as a `Program`.
+
+When each parameter is expanded to one value per stimulus, a single backward pass gives a whole
+column of the Jacobian. Replaying that pass on *unexpanded* parameters lets broadcasting keep
+per-unit work (such as ``cos(angle)``) small, and whatever depends on the stimuli alone becomes a
+constant.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from tuningfit._engine.program import Program, Slot, Term
+from tuningfit._engine.tape import Tape
+
+aten = torch.ops.aten
+_ALIASES = {aten.detach, aten.alias, aten.expand, aten.view, aten.clone}
+_SHAPE_ONLY = {aten.ones_like, aten.zeros_like, aten.full_like, aten.new_zeros, aten.new_ones}
+_UNTAGGED_POINTWISE = {aten._to_copy, aten.masked_fill, aten.softplus_backward}
+
+
+class Recorder(TorchDispatchMode):
+    """Note every operation that depends on the given parameters, each (1, stimulus)."""
+
+    def __init__(self, parameters: Sequence[Tensor]) -> None:
+        super().__init__()
+        self.pointwise = True
+        self._program = Program(len(parameters))
+        self._terms = {id(p): Term(scale=Slot(i, wide=False)) for i, p in enumerate(parameters)}
+        self._alive = list(parameters)  # an id is unique only while its tensor lives
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # spares the import of torch's compiler, which takes seconds
+
+    def tape(self, outputs: Sequence[Tensor]) -> Tape:
+        values = [self._program.value(self._term(output)) for output in outputs]
+        return Tape(self._program.steps, values)
+
+    def __torch_dispatch__(
+        self, operation: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        nested = [v for value in args if isinstance(value, list | tuple) for v in value]
+        if any(id(value) in self._terms for value in [*nested, *kwargs.values()]):
+            self.pointwise = False
+        family = operation.overloadpacket
+        if family in _SHAPE_ONLY or not any(id(value) in self._terms for value in args):
+            return operation(*args, **kwargs)
+
+        terms = [self._term(value) if torch.is_tensor(value) else value for value in args]
+        result = operation(*args, **kwargs)
+        if family.__name__.endswith("_"):
+            family = getattr(aten, family.__name__[:-1], family)
+            operation = getattr(family, operation._overloadname, operation)
+            self.pointwise &= not operation._schema.is_mutable
+        if not torch.is_tensor(result) or result.shape != self._alive[0].shape:
+            self.pointwise = False
+            return result
+        if family in _ALIASES:
+            term = terms[0]
+        elif torch.Tag.pointwise in operation.tags or family in _UNTAGGED_POINTWISE:
+            real = all(v.dtype == self._alive[0].dtype for v in args if torch.is_tensor(v))
+            term = self._program.apply(operation, terms, kwargs, real, like=self._alive[0])
+        else:
+            self.pointwise = False
+            return result
+        self._terms[id(result)] = term
+        self._alive.append(result)
+        return result
+
+    def _term(self, tensor: Tensor) -> Term:
+        if id(tensor) in self._terms:
+            return self._terms[id(tensor)]
+        if tensor.dtype == self._alive[0].dtype and tensor.numel() and not any(tensor.stride()):
+            return Term(number=tensor.flatten()[0].item())  # such as the gradient of a sum
+        return Term(base=tensor.detach().clone())

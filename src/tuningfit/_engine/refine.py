@@ -1,0 +1,122 @@
+"""Bounded Levenberg-Marquardt on many problems at once."""
+
+from typing import NamedTuple, Protocol
+
+import torch
+from torch import Tensor
+
+from tuningfit._engine.linalg import bounded_step, decrease, diagonal, take
+from tuningfit._engine.objective import ridge
+
+_FIRST_DAMPING = 0.05
+_STEP_PASSES = 4
+# A start leaves the race when this many times its predicted gain would not put it ahead.
+_OPTIMISM = 10.0
+_LEAD = 1e-4
+_GRACE = 2
+
+
+class LeastSquares(Protocol):
+    """What `refine` needs of an `Objective`."""
+
+    def evaluate(self, units: Tensor, point: Tensor) -> tuple[Tensor, Tensor]: ...
+    def limits(self, units: Tensor) -> tuple[Tensor, Tensor]: ...
+    def tolerance(self, units: Tensor, cost: Tensor) -> Tensor: ...
+    def stiffness(self, model: Tensor) -> Tensor: ...
+
+
+class Refined(NamedTuple):
+    """The best point of each problem; problems are on the last axis."""
+
+    point: Tensor
+    model: Tensor
+    damping: Tensor
+    iterations: Tensor
+    converged: Tensor
+
+    @property
+    def cost(self) -> Tensor:
+        return self.model[-1, -1]
+
+
+def refine(
+    objective: LeastSquares,
+    units: Tensor,
+    point: Tensor,
+    iterations: int | Tensor,
+    *,
+    damping: Tensor | None = None,
+    record: Tensor | None = None,
+) -> Refined:
+    """Improve each problem's ``point`` for its unit, in at most ``iterations`` steps.
+
+    With ``record``, the lowest cost known for every unit, problems race: those that cannot beat
+    their unit's record stop early.
+    """
+    lower, upper = objective.limits(units)
+    point, model = objective.evaluate(units, point)
+    if damping is None:
+        damping = torch.full_like(model[-1, -1], _FIRST_DAMPING)
+    budget = torch.zeros_like(units) + iterations
+    active = torch.arange(len(units), device=units.device)
+    doubted = torch.zeros_like(units, dtype=torch.bool)
+    finished: list[list[Tensor]] = []
+    iteration = 0
+    while True:
+        cost, stiffness = model[-1, -1], objective.stiffness(model)
+        step, gain = _damped_step(model, damping * stiffness, lower - point, upper - point)
+        tolerance = objective.tolerance(units, cost)
+        # Heavy damping predicts little gain too, so it counts only once a step has called for it.
+        converged = (gain.abs() <= tolerance) & (doubted | (damping <= 1e3 * tolerance))
+        stop = converged | (budget <= iteration) | cost.isinf()
+        if record is not None:
+            record = record.scatter_reduce(0, units, cost, "amin")
+            if iteration >= _GRACE:
+                best = record[units]
+                stop |= (cost > best) & (cost - _OPTIMISM * gain.abs() > best - _LEAD)
+        if stop.any():
+            spent = torch.full_like(units, iteration)
+            finished.append(
+                take(stop.nonzero()[:, 0], active, point, model, damping, spent, converged)
+            )
+            going = (~stop).nonzero()[:, 0]
+            if not len(going):
+                break
+            active, units, budget, point, model, damping, lower, upper = take(
+                going, active, units, budget, point, model, damping, lower, upper
+            )
+            step, gain, tolerance = take(going, step, gain, tolerance)
+
+        trial, trial_model = objective.evaluate(units, (point + step).clamp_(lower, upper))
+        achieved = model[-1, -1] - trial_model[-1, -1]
+        length = (step.square() * objective.stiffness(model)).sum(0)
+        damping, doubted = _next_damping(damping, achieved, gain, length, tolerance)
+        better = achieved > 0
+        point, model = torch.where(better, trial, point), torch.where(better, trial_model, model)
+        iteration += 1
+
+    order, *columns = (torch.cat(parts, dim=-1) for parts in zip(*finished, strict=True))
+    return Refined(*take(order.argsort(), *columns))
+
+
+def _damped_step(
+    model: Tensor, damping: Tensor, lower: Tensor, upper: Tensor
+) -> tuple[Tensor, Tensor]:
+    """Return the next step, and the decrease in cost that the model predicts for it."""
+    curvature, descent = model[:-1, :-1], model[:-1, -1]
+    damped = curvature.clone()
+    diagonal(damped).mul_(1 + ridge(model.dtype)).add_(damping)
+    step = bounded_step(damped, descent, lower, upper, _STEP_PASSES).nan_to_num_(0.0)
+    return step, decrease(curvature, descent, step).nan_to_num_(0.0)
+
+
+def _next_damping(
+    damping: Tensor, achieved: Tensor, gain: Tensor, length: Tensor, tolerance: Tensor
+) -> tuple[Tensor, Tensor]:
+    """Return the new damping, and whether the step fell well short of its prediction."""
+    poor = ~(achieved > 0.25 * gain.abs())
+    # The curvature along the step: damping of that size about halves it.
+    along = (gain.abs() / length).nan_to_num_(0.0, 0.0)
+    raised = torch.maximum(3 * damping, along)
+    easing = torch.where(gain <= tolerance, 1e-3, torch.where(achieved > 0.5 * gain, 0.1, 0.5))
+    return torch.where(poor, raised, (damping * easing).clamp_(min=1e-30)), poor

@@ -1,0 +1,132 @@
+"""From grid to optimum: one start for every unit, and more for those that need them."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Protocol
+
+import torch
+from torch import Tensor
+
+from tuningfit._engine.grid import Grid
+from tuningfit._engine.objective import Objective
+from tuningfit._engine.refine import Refined, refine
+
+# A better optimum has to explain something that the first one leaves over. The *rivalry* of a unit
+# is what the best candidate explains of that leftover, as a share of what the first fit explains.
+# From each level of it on, a unit gets this many starts.
+_STARTS_BY_RIVALRY = ((0.03, 2), (0.08, 4), (0.16, 16))
+# A wrong optimum can leave little over when there are few stimuli, or when it lies in a corner of
+# the box. Such units get at least this many starts.
+_FEW_STIMULI, _CAUTIOUS_STARTS = 48, 8
+
+
+class Refiner(Protocol):
+    """`refine`, or something that stands in for it."""
+
+    def __call__(
+        self,
+        objective: Objective,
+        units: Tensor,
+        point: Tensor,
+        iterations: int | Tensor,
+        *,
+        damping: Tensor | None = None,
+        record: Tensor | None = None,
+    ) -> Refined: ...
+
+
+@dataclass(frozen=True)
+class Strategy:
+    refiner: Refiner | None  # None stops after the grid
+    iterations: int
+    starts: int | None  # None decides unit by unit
+    problems: int  # how many starts to refine at once
+
+
+def search(objective: Objective, grid: Grid, strategy: Strategy) -> Refined:
+    """Return the best point of each unit, evaluated in the objective's full precision."""
+    units = torch.arange(len(objective.targets.values), device=objective.curve.device)
+    coarse = objective.coarse(grid.curve)
+    scores, winners = grid.search(coarse)
+    first = grid.positions[:, winners.gather(0, scores.argmax(0, keepdim=True))[0]]
+    if strategy.refiner is None:
+        found = refine(objective, units, objective.start(units, first), 0)
+        return found._replace(converged=found.cost.isfinite())
+
+    # Only the batched refiner gains from float32.
+    working = coarse if strategy.refiner is refine else objective
+    best = strategy.refiner(working, units, working.start(units, first), strategy.iterations)
+    if objective.nonlinear and strategy.starts != 1:
+        for rivals, candidates in _more_starts(coarse, grid, best, scores, winners, strategy):
+            point = working.start(rivals, grid.positions[:, candidates])
+            found = strategy.refiner(working, rivals, point, strategy.iterations, record=best.cost)
+            _keep_better(best, rivals, found)
+    if working is objective:
+        return best
+    remaining = strategy.iterations - best.iterations
+    return refine(objective, units, best.point.double(), remaining, damping=best.damping.double())
+
+
+def _more_starts(
+    objective: Objective,
+    grid: Grid,
+    first: Refined,
+    scores: Tensor,
+    winners: Tensor,
+    strategy: Strategy,
+) -> Iterator[tuple[Tensor, Tensor]]:
+    """Yield units, and a candidate to start each from, in groups of a size to refine at once."""
+    # No candidate explains more than all of the leftover, which clears most good fits.
+    explained = 1 - first.cost
+    least = _least_starts(objective, first.point)
+    needy = (_count_starts(first.cost / explained, least, strategy) > 1).nonzero()[:, 0]
+    if not len(needy):
+        return
+    leftover = objective.leftover(needy, first.point[:, needy].to(objective.curve.dtype))
+    leftover_scores, leftover_winners = grid.search(leftover)
+    rival_score, cell = leftover_scores.max(0, keepdim=True)
+    counts = _count_starts(rival_score[0] / explained[needy], least[needy], strategy)
+    kept = (counts > 1).nonzero()[:, 0]
+    needy, counts = needy[kept], counts[kept]
+    ranked = winners[:, needy].gather(0, scores[:, needy].argsort(0, descending=True))
+    ranked[0] = leftover_winners.gather(0, cell)[0, kept]  # in place of the start already used
+    wanted = torch.arange(1, grid.cells + 1, device=needy.device)[:, None] < counts
+    for group in _groups(counts - 1, strategy.problems):
+        column, rank = wanted[:, group].T.nonzero().T
+        yield needy[group][column], ranked[:, group][rank, column]
+
+
+def _least_starts(objective: Objective, point: Tensor) -> Tensor:
+    position, (lower, upper) = point[: objective.nonlinear], objective.box.limits
+    contact = (position <= lower) | (position >= upper)
+    cornered = contact.sum(0) >= 2
+    if objective.box.ordered:  # where the pair is equal, the angle has no gradient to follow
+        cornered |= contact[objective.box.ordered[1]]
+    few = (objective.targets.weights > 0).sum(1) < _FEW_STIMULI
+    return torch.where(cornered | few, _CAUTIOUS_STARTS, 1)
+
+
+def _count_starts(rivalry: Tensor, least: Tensor, strategy: Strategy) -> Tensor:
+    if strategy.starts is not None:
+        return torch.full_like(least, strategy.starts)
+    counts = torch.ones_like(least)
+    for level, starts in _STARTS_BY_RIVALRY:
+        counts[~((rivalry >= 0) & (rivalry < level))] = starts
+    return torch.maximum(counts, least)
+
+
+def _groups(counts: Tensor, most: int) -> list[slice]:
+    """Split units into runs of about ``most`` starts, since a unit's starts race each other."""
+    sizes = (counts.cumsum(0) // most).unique_consecutive(return_counts=True)[1]
+    ends = sizes.cumsum(0).tolist()
+    return [slice(start, end) for start, end in zip([0, *ends], ends, strict=False)]
+
+
+def _keep_better(best: Refined, units: Tensor, found: Refined) -> None:
+    """Replace, in place, each unit's entry with its best new problem if that is better."""
+    lowest = best.cost.scatter_reduce(0, units, found.cost, "amin")
+    leading = ((found.cost == lowest[units]) & (found.cost < best.cost[units])).nonzero()[:, 0]
+    chosen = torch.full_like(best.iterations, -1).scatter_reduce(0, units[leading], leading, "amax")
+    improved = (chosen >= 0).nonzero()[:, 0]
+    for old, new in zip(best, found, strict=True):
+        old[..., improved] = new[..., chosen[improved]]

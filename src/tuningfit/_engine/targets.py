@@ -1,0 +1,130 @@
+"""Reduce raw observations to one standardised target and weight per distinct stimulus."""
+
+from dataclasses import dataclass, fields, replace
+from enum import IntEnum
+
+import torch
+from torch import Tensor
+
+
+class Status(IntEnum):
+    OK = 0
+    NOT_CONVERGED = 1
+    NO_DATA = 2
+    INFINITE = 3
+    TOO_FEW = 4
+    CONSTANT = 5
+    NO_BOUNDS = 6
+    MODEL_NOT_FINITE = 7
+
+
+@dataclass(frozen=True)
+class Targets:
+    """What the search fits. Observations are ``offset + scale * values``, plus scatter."""
+
+    values: Tensor  # (unit, stimulus), of weighted mean 0 and variance 1
+    weights: Tensor  # (unit, stimulus), or (1, stimulus) when shared; rows sum to 1
+    offset: Tensor  # (unit,), as are all below
+    scale: Tensor
+    scatter: Tensor  # the variance among repeats, which no model can explain
+    total: Tensor  # the variance of all observations
+    count: Tensor  # how many observations there are
+
+    def standardised(self, linear: Tensor) -> Tensor:
+        """Convert weights and baseline (linear, unit) from the unit of the responses."""
+        return torch.cat([linear[:-1].expand(-1, len(self.scale)), linear[-1:] - self.offset]).div_(
+            self.scale
+        )
+
+    def natural(self, linear: Tensor) -> Tensor:
+        """Undo `standardised`."""
+        linear = linear * self.scale
+        linear[-1] += self.offset
+        return linear
+
+    def select(self, units: Tensor, shared: bool) -> "Targets":
+        """Pick units; ``shared`` promises that they all have the same weights."""
+        picked = {
+            field.name: getattr(self, field.name).index_select(0, units)
+            for field in fields(self)
+            if field.name != "weights"
+        }
+        weights = self.weights.expand_as(self.values)[units[:1] if shared else units]
+        return replace(self, weights=weights, **picked)
+
+
+@dataclass(frozen=True)
+class Observations:
+    """Raw float64 observations (unit, repeat, presentation), in which NaN is missing."""
+
+    values: Tensor
+    weights: Tensor | None  # like values, or (1, repeat, presentation) when units share them
+    stimulus: Tensor | None  # the distinct stimulus of each presentation; None if none repeats
+
+
+def summarise(
+    observations: Observations, stimuli: int, parameters: Tensor
+) -> tuple[Targets, Tensor, Tensor]:
+    """Return the targets, each unit's `Status`, and whether it has the weights that all share.
+
+    ``parameters`` is how many each unit needs to estimate.
+    """
+    values, weights = observations.values, observations.weights
+    if weights is None:
+        weights = values.new_ones(1, *values.shape[1:])
+    usual = (values.sum((1, 2)).isfinite()) & (len(weights) == 1)
+    infinite = torch.zeros_like(usual)
+    if usual.all() and weights.all():
+        lowest, highest = values.amin((1, 2)), values.amax((1, 2))
+    else:
+        seen = ~values.isnan() & (weights > 0)
+        infinite = (values.isinf() & seen).flatten(1).any(1)
+        lowest = torch.where(seen, values, torch.inf).amin((1, 2))
+        highest = torch.where(seen, values, -torch.inf).amax((1, 2))
+        values, weights = torch.where(seen, values, 0.0), torch.where(seen, weights, 0.0)
+    count = (weights > 0).sum((1, 2)).expand(len(values))
+    weights = weights / weights.sum((1, 2), keepdim=True)
+
+    offset = (values * weights).sum((1, 2))
+    extent = highest - lowest
+    # Dividing first keeps squares in range, whatever the unit of measurement.
+    values = (values - offset[:, None, None]).div_(extent[:, None, None])
+    means, pooled, scatter = _pool(values, weights, observations.stimulus, stimuli)
+    between = (means.square() * pooled).sum(1)
+    total = between + scatter
+    variance = torch.where(between > 1e-24 * total, between, total)
+    targets = Targets(
+        values=means / variance.sqrt()[:, None],
+        weights=pooled,
+        offset=offset,
+        scale=extent * variance.sqrt(),
+        scatter=scatter / variance,
+        total=total / variance,
+        count=count,
+    )
+
+    status = torch.full_like(count, Status.OK)
+    status[extent == 0] = Status.CONSTANT
+    status[((pooled > 0).sum(1) < parameters) | (count <= parameters)] = Status.TOO_FEW
+    status[infinite] = Status.INFINITE
+    status[count == 0] = Status.NO_DATA
+    return targets, status, usual
+
+
+def _pool(
+    values: Tensor, weights: Tensor, stimulus: Tensor | None, stimuli: int
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Return each distinct stimulus' weighted mean and weight, and the variance around them."""
+    if stimulus is None and values.shape[1] == 1:
+        return values[:, 0], weights[:, 0], values.new_zeros(len(values))
+
+    def by_stimulus(terms: Tensor) -> Tensor:
+        sums = terms.sum(1)
+        if stimulus is None:
+            return sums
+        return sums.new_zeros(len(sums), stimuli).scatter_add_(1, stimulus.expand_as(sums), sums)
+
+    pooled = by_stimulus(weights)
+    means = (by_stimulus(values * weights) / pooled).nan_to_num_(0.0)
+    expected = means if stimulus is None else means.index_select(1, stimulus)
+    return means, pooled, (values - expected[:, None]).square_().mul_(weights).sum((1, 2))

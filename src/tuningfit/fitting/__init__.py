@@ -1,0 +1,1 @@
+"""Labelled arrays to and from the engine."""

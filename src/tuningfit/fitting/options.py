@@ -1,0 +1,40 @@
+"""Check the options that say where and how to work."""
+
+import re
+from numbers import Integral, Real
+
+import torch
+
+_PREFIXES = " kmgt"
+
+
+def resolve_device(device: str | torch.device | None) -> torch.device:
+    if device is None:
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    if not re.fullmatch(r"cpu|cuda(:\d+)?", str(device)):
+        raise ValueError(f"device must be 'cpu', 'cuda' or such as 'cuda:1', not {device!r}.")
+    device = torch.device(device)
+    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
+        raise ValueError(
+            f"device is '{device}', but torch sees {torch.cuda.device_count()} CUDA devices. "
+            "Use device='cpu', or a CUDA build of torch on a machine with a GPU."
+        )
+    return device
+
+
+def parse_memory(size: float | str | None) -> int | None:
+    """Return bytes for a number of bytes, or for text such as "256MB" or "2 GiB"."""
+    if size is None:
+        return None
+    if isinstance(size, Real) and 0 < float(size) < float("inf"):
+        return int(size)
+    match = re.fullmatch(r"(\d+\.?\d*) ?(?:([kmgt])(i?))?b?", str(size).strip().lower())
+    if not match:
+        raise ValueError(f"max_memory must be a number of bytes or such as '256MB', not {size!r}.")
+    return int(float(match[1]) * (1024 if match[3] else 1000) ** _PREFIXES.index(match[2] or " "))
+
+
+def require_count(name: str, value: object, most: float = float("inf")) -> None:
+    if not isinstance(value, Integral) or not 1 <= int(value) <= most:
+        limit = f"from 1 to {most}" if most < float("inf") else "of at least 1"
+        raise ValueError(f"{name} must be a whole number {limit}, not {value!r}.")

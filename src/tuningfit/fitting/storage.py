@@ -1,0 +1,74 @@
+"""Results on disk: plain netCDF, which xarray opens by itself."""
+
+import json
+import os
+import tempfile
+from pathlib import Path
+
+import pandas as pd
+import xarray as xr
+
+from tuningfit.fitting.results import FORMAT_VERSION
+
+_TEXT = ("status", "at_bound", "unidentified")
+
+
+def save(result: xr.Dataset, path: str | os.PathLike[str]) -> None:
+    """Write a result to a netCDF file. If that fails, any earlier file stays whole.
+
+    Parameters
+    ----------
+    result : xarray.Dataset
+        A result, or any selection from one.
+    path : path-like
+        The file to write, in a folder that exists.
+    """
+    if not isinstance(result, xr.Dataset):
+        raise TypeError(f"save takes a result and then a path, not {type(result).__name__}.")
+    path = Path(path).expanduser().resolve()
+    if not path.parent.is_dir():
+        raise FileNotFoundError(f"Cannot save {path.name}: there is no folder {path.parent}.")
+    # netCDF has no stacked index: its levels are stored, and a note of how to stack them again.
+    stacked = {
+        str(dim): list(result.indexes[dim].names)
+        for dim in result.dims
+        if isinstance(result.indexes.get(dim), pd.MultiIndex)
+    }
+    stored = result.reset_index(list(stacked)).drop_encoding()
+    stored = stored.assign_attrs(format_version=json.dumps(FORMAT_VERSION))
+    if stacked:
+        stored.attrs["stacked"] = json.dumps(stacked)
+    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".saving-") as folder:
+        draft = Path(folder, path.name)
+        stored.to_netcdf(draft, engine="h5netcdf")
+        with draft.open("r+b") as file:
+            os.fsync(file.fileno())
+        if path.is_file():
+            draft.chmod(path.stat().st_mode)
+        draft.replace(path)
+
+
+def load(path: str | os.PathLike[str]) -> xr.Dataset:
+    """Read a saved result into memory. This never runs code from the file.
+
+    Parameters
+    ----------
+    path : path-like
+        A file written by `save`.
+    """
+    path = Path(path).expanduser()
+    with path.open("rb") as file:
+        try:
+            result = xr.load_dataset(file, engine="h5netcdf")
+        except (OSError, ValueError, KeyError, RuntimeError) as error:
+            raise ValueError(f"{path} is damaged, or is not a netCDF-4 file: {error}") from None
+    stated = str(result.attrs.get("format_version"))
+    if not stated.isdecimal():
+        raise ValueError(f"{path} was not saved by tuningfit. Open it with xarray.open_dataset.")
+    if int(stated) > FORMAT_VERSION:
+        raise ValueError(
+            f"{path} has format version {stated}, but this tuningfit reads up to "
+            f"{FORMAT_VERSION}. Upgrade tuningfit."
+        )
+    result = result.assign({name: result[name].astype(object) for name in _TEXT if name in result})
+    return result.set_index(json.loads(result.attrs.pop("stacked", "{}")))

@@ -1,0 +1,28 @@
+"""Models describe how a unit responds to the features of a space."""
+
+from tuningfit.models._circular import DirectionTuning, VonMises
+from tuningfit.models._define import define
+from tuningfit.models._gaussian import AnisotropicGaussian, Gaussian, LogGaussian
+from tuningfit.models._model import Model
+from tuningfit.models._monotonic import Constant, NakaRushton, PowerLaw, Sigmoid
+from tuningfit.models._parameters import Parameter, Setting, Weight
+from tuningfit.models._timing import MonotonicTiming, TunedTiming
+
+__all__ = [
+    "AnisotropicGaussian",
+    "Constant",
+    "DirectionTuning",
+    "Gaussian",
+    "LogGaussian",
+    "Model",
+    "MonotonicTiming",
+    "NakaRushton",
+    "Parameter",
+    "PowerLaw",
+    "Setting",
+    "Sigmoid",
+    "TunedTiming",
+    "VonMises",
+    "Weight",
+    "define",
+]

@@ -1,0 +1,158 @@
+"""A model: a function with named parameters and their bounds."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import numpy as np
+import torch
+import xarray as xr
+from numpy.typing import ArrayLike
+from torch import Tensor
+
+from tuningfit.models._parameters import Exchange, Parameter, Setting, Weight
+from tuningfit.spaces import Space
+
+Limit = np.ndarray | xr.DataArray | None
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Model:
+    """A response model: ``sum(weight * component) + baseline``. Make one with `define`.
+
+    Models are immutable: each method returns a changed copy.
+    """
+
+    name: str
+    function: Callable[..., Tensor | Sequence[Tensor]]
+    features: tuple[str, ...]
+    nonlinear: Mapping[str, Parameter]
+    weights: Mapping[str, Weight]
+    settings: Mapping[str, Setting]
+    limits: Mapping[str, tuple[Limit, Limit]] = field(default_factory=dict)
+    derived: Mapping[str, Callable[..., Tensor]] = field(default_factory=dict)
+    exchange: Exchange | None = None
+
+    @property
+    def linear(self) -> tuple[str, ...]:
+        """The names of the weights, then ``"baseline"``."""
+        return (*self.weights, "baseline")
+
+    @property
+    def parameters(self) -> tuple[str, ...]:
+        """The names of all parameters."""
+        return (*self.nonlinear, *self.linear)
+
+    @property
+    def fixed(self) -> dict[str, np.ndarray | xr.DataArray]:
+        """The values of the parameters that are fixed for every unit."""
+        return {
+            name: lower
+            for name, (lower, upper) in self.limits.items()
+            if lower is not None and upper is not None
+            if np.array_equal(lower, upper, equal_nan=True)
+        }
+
+    def fix(self, **values: ArrayLike) -> Self:
+        """Hold parameters at given values: a number, or an array with one value per unit."""
+        for name, value in values.items():
+            if value is None or np.isinf(_as_limit(name, value)).any():  # type: ignore[arg-type]
+                raise ValueError(f"Cannot fix {name} at {value!r}: it needs a finite value.")
+        return self.with_bounds(**{name: (value, value) for name, value in values.items()})
+
+    def with_bounds(self, **bounds: tuple[ArrayLike | None, ArrayLike | None]) -> Self:
+        """Replace parameters' bounds with ``(lower, upper)``.
+
+        Each is a number, an array with one value per unit, or None for the default.
+        """
+        limits = dict(self.limits)
+        for name, pair in bounds.items():
+            self._require_parameter(name)
+            if not isinstance(pair, tuple | list) or len(pair) != 2:
+                raise TypeError(
+                    f"The bounds of {name} must be a pair (lower, upper), not {pair!r}."
+                )
+            lower, upper = limits[name] = _as_limit(name, pair[0]), _as_limit(name, pair[1])
+            if np.shape(lower) == np.shape(upper) == () and None not in pair and lower > upper:  # type: ignore[operator]
+                raise ValueError(f"The lower bound of {name} is above its upper bound: {pair}.")
+        return replace(self, limits=limits)
+
+    def with_derived(self, **formulas: Callable[..., Tensor]) -> Self:
+        """Report more values. Each formula names the parameters that it needs as arguments."""
+        return replace(self, derived={**self.derived, **formulas})
+
+    def with_exchange(self, larger: str, smaller: str, *, turning: str) -> Self:
+        """Declare that swapping two parameters equals turning a circular one by half its cycle.
+
+        Results are then reported with ``larger >= smaller``.
+        """
+        for name in (larger, smaller, turning):
+            self._require_parameter(name)
+        if turning not in self.nonlinear or self.nonlinear[turning].scale != "circular":
+            raise ValueError(f'{turning} must be a Parameter with scale="circular".')
+        return replace(self, exchange=Exchange(larger, smaller, turning))
+
+    def bind(self, space: Space) -> Callable[[Sequence[Tensor], Sequence[Tensor]], list[Tensor]]:
+        """Return ``(features, nonlinear parameters) -> components`` for a space."""
+        for feature in self.features:
+            if feature not in space:
+                has = " and ".join(map(repr, space.names))
+                raise ValueError(
+                    f"This model reads {feature!r}, but the space has {has}. "
+                    f"Add {feature}= to the space."
+                )
+        settings = self.settings_in(space)
+
+        def components(features: Sequence[Tensor], parameters: Sequence[Tensor]) -> list[Tensor]:
+            named = dict(zip(self.nonlinear, parameters, strict=True))
+            output = self.function(*features, **named, **settings)
+            found = list(output) if isinstance(output, tuple | list) else [output]
+            if not all(torch.is_tensor(component) for component in found):
+                raise TypeError(f"{self.name} must return torch tensors: use torch, not NumPy.")
+            if len(found) != len(self.weights):
+                raise ValueError(
+                    f"{self.name} returned {len(found)} components for the weights "
+                    f"{list(self.weights)}. Declare one Weight for each component."
+                )
+            return found
+
+        return components
+
+    def settings_in(self, space: Space) -> dict[str, float]:
+        """Return the value of each `Setting` in a space."""
+        return {name: setting.read(space) for name, setting in self.settings.items()}
+
+    def _require_parameter(self, name: str) -> None:
+        if name not in self.parameters:
+            raise ValueError(
+                f"{self.name} has no parameter {name!r}. It has {', '.join(self.parameters)}."
+            )
+
+    def __repr__(self) -> str:
+        described = ", ".join(self._describe(name) for name in self.parameters)
+        return f"{self.name}({', '.join(self.features)}; {described})"
+
+    def _describe(self, name: str) -> str:
+        if name in self.fixed:
+            return f"{name}={_show(self.fixed[name])}"
+        if name in self.limits:
+            return f"{name} in ({', '.join(map(_show, self.limits[name]))})"
+        return name
+
+
+def _show(limit: Limit) -> str:
+    if limit is None:
+        return "default"
+    return "per unit" if limit.ndim else f"{float(limit):g}"
+
+
+def _as_limit(name: str, value: Any) -> Limit:
+    if value is None:
+        return None
+    try:
+        limit = value.astype(float) if isinstance(value, xr.DataArray) else np.array(value, float)
+    except (TypeError, ValueError):
+        raise TypeError(f"A bound or value of {name} must be numeric, not {value!r}.") from None
+    if limit.ndim == 0 and np.isnan(limit):
+        raise ValueError(f"A bound or value of {name} is NaN. None keeps the default bound.")
+    return limit

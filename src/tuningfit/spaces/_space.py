@@ -1,0 +1,124 @@
+"""The base of all spaces, and the space of plain named features."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike, NDArray
+
+Array = NDArray[np.float64]
+
+
+@dataclass(frozen=True, eq=False)
+class Circular:
+    """A feature that wraps around, such as direction, orientation or phase.
+
+    Parameters
+    ----------
+    values : array_like
+        One value per stimulus.
+    cycle : float
+        One full turn, in the values' unit: 360 for direction in degrees, 180 for orientation.
+    """
+
+    values: ArrayLike
+    cycle: float
+
+    def __post_init__(self) -> None:
+        if not 0 < self.cycle < np.inf:
+            raise ValueError(f"cycle must be a positive number, such as 360, not {self.cycle}.")
+
+
+class Space:
+    """Named features with one entry per stimulus. Subclass it to add a kind of space.
+
+    Parameters
+    ----------
+    features : mapping of str to array_like or Circular
+        Stimuli run along the first axis, and may repeat. A feature may have more axes, as a
+        spectrum or an image does.
+    """
+
+    def __init__(self, features: Mapping[str, ArrayLike | Circular]) -> None:
+        if not features:
+            raise ValueError("A space needs a feature, as in Features(speed=[1, 2, 4]).")
+        self._cycles = {n: float(f.cycle) for n, f in features.items() if isinstance(f, Circular)}
+        self._features = {
+            name: _as_feature(name, feature.values if isinstance(feature, Circular) else feature)
+            for name, feature in features.items()
+        }
+        lengths = {name: len(values) for name, values in self._features.items()}
+        if len(set(lengths.values())) > 1:
+            raise ValueError(
+                f"Features need one entry per stimulus, but their lengths are {lengths}. "
+                "For every combination of levels, flatten the output of numpy.meshgrid."
+            )
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The features' names."""
+        return tuple(self._features)
+
+    def cycle(self, name: str) -> float | None:
+        """Return the length of a circular feature's cycle, or None for any other feature."""
+        return self._cycles.get(name)
+
+    def __len__(self) -> int:
+        return len(next(iter(self._features.values())))
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._features
+
+    def __getitem__(self, name: str) -> Array:
+        if name not in self._features:
+            raise KeyError(f"The space has no feature {name!r}, only {list(self.names)}.")
+        return self._features[name]
+
+    def __repr__(self) -> str:
+        described = ", ".join(self._describe(name) for name in self.names)
+        return f"{type(self).__name__}({len(self)} stimuli: {described})"
+
+    def _describe(self, name: str) -> str:
+        values, cycle = self[name], self.cycle(name)
+        if values.ndim > 1:
+            return f"{name} of shape {values.shape[1:]}"
+        extent = f"{name} {np.fmin.reduce(values):g} to {np.fmax.reduce(values):g}"
+        return f"{extent} of {cycle:g}" if cycle else extent
+
+
+class Features(Space):
+    """A space of features that you name.
+
+    Parameters
+    ----------
+    **features : array_like or Circular
+        One value per stimulus for each feature. Stimuli may repeat.
+
+    Examples
+    --------
+    >>> Features(speed=[2, 4, 2, 4], direction=Circular([0, 0, 90, 90], cycle=360))
+    Features(4 stimuli: speed 2 to 4, direction 0 to 90 of 360)
+    """
+
+    def __init__(self, **features: ArrayLike | Circular) -> None:
+        super().__init__(features)
+
+
+def _as_feature(name: str, values: ArrayLike) -> Array:
+    if isinstance(values, torch.Tensor):
+        values = values.numpy(force=True)
+    if np.asarray(values).dtype.kind in "mMc":
+        raise TypeError(
+            f"Feature {name!r} holds {np.asarray(values).dtype}. Convert it to real numbers."
+        )
+    try:
+        array = np.ma.filled(np.ma.array(values, dtype=np.float64, copy=True), np.nan)
+    except (TypeError, ValueError) as error:
+        raise TypeError(f"Feature {name!r} must hold numbers: {error}") from None
+    if array.ndim == 0 or array.size == 0:
+        raise ValueError(f"Feature {name!r} needs one entry per stimulus, but is {values!r}.")
+    if np.isinf(array).any() or np.isnan(array).all():
+        raise ValueError(f"Feature {name!r} has infinite values, or nothing but NaN.")
+    array.flags.writeable = False
+    return array

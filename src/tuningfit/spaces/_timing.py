@@ -1,0 +1,50 @@
+"""The timing of repeating events."""
+
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from tuningfit.spaces._space import Space
+
+_ROUNDING = 1e-6
+
+
+class Timing(Space):
+    """Events of some duration that repeat with some period.
+
+    Parameters
+    ----------
+    duration : array_like
+        Seconds from onset to offset, one entry per stimulus.
+    period : array_like
+        Seconds from one onset to the next.
+
+    Examples
+    --------
+    >>> Timing.grid(step=0.05, longest=1.0)
+    Timing(210 stimuli: duration 0.05 to 1, period 0.05 to 1)
+    """
+
+    def __init__(self, duration: ArrayLike, period: ArrayLike) -> None:
+        super().__init__({"duration": duration, "period": period})
+        for name in self.names:
+            if self[name].ndim != 1 or (self[name] <= 0).any():
+                raise ValueError(f"{name} must be one positive number of seconds per stimulus.")
+        overlapping = np.flatnonzero(self["duration"] > self["period"] * (1 + _ROUNDING))
+        if overlapping.size:
+            first = overlapping[0]
+            raise ValueError(
+                f"Stimulus {first} lasts {self['duration'][first]:g}, longer than its period of "
+                f"{self['period'][first]:g}. The period runs from onset to onset: "
+                "it is the duration plus the gap."
+            )
+
+    @classmethod
+    def grid(cls, step: float = 0.05, longest: float = 1.0) -> Self:
+        """Return all timings with duration <= period <= ``longest``, in multiples of ``step``."""
+        if not 0 < step <= longest:
+            raise ValueError(f"step must be above 0 and at most longest ({longest}), not {step}.")
+        levels = np.round(step * np.arange(1, int(longest / step + _ROUNDING) + 1), 12)
+        duration, period = np.triu_indices(len(levels))
+        return cls(duration=levels[duration], period=levels[period])

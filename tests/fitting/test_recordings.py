@@ -1,0 +1,49 @@
+import numpy as np
+from scipy import optimize
+from scipy.io import loadmat
+
+import tuningfit as tfit
+from tests.recordings import mt_speed, v1_direction
+
+
+def test_v1_direction_tuning_reaches_scipys_optimum(data):
+    space, counts = v1_direction(data)
+    result = tfit.fit(tfit.models.DirectionTuning("direction"), space, counts)
+    assert (result.status == "ok").all()
+    assert (result.amplitude >= result.opposite_amplitude).all()
+    phase = np.radians(space["direction"])
+
+    def lobes(p):
+        cosine = np.cos(phase - p[0])
+        return p[2] * np.exp(p[1] * (cosine - 1)) + p[3] * np.exp(-p[1] * (cosine + 1)) + p[4]
+
+    for y, r2 in zip(counts.values, result.r2.values, strict=True):
+        costs = [
+            optimize.least_squares(
+                lambda p, y=y: (lobes(p) - y).ravel(),
+                [center, 5, y.std(), y.std(), y.mean()],
+                bounds=([-9, 0.01, 0, 0, -np.inf], [9, 100, *[30 * np.ptp(y.mean(0))] * 2, np.inf]),
+            ).cost
+            for center in phase[:8:2]
+        ]
+        assert r2 > 1 - 2 * min(costs) / (y.size * y.var()) - 1e-4
+
+
+def test_no_mt_cell_is_fitted_worse_than_published(data):
+    space, rates = mt_speed(data)
+    published = loadmat(data / "mt_speed" / "fitPara.mat")["fitPara"]
+    base, height, sigma, offset, best = published.T[..., None, None]
+    model = tfit.models.LogGaussian("speed", offset=True).with_bounds(
+        center=(0, 100),
+        sigma=(0, sigma.max()),
+        offset=(0, 10),
+        amplitude=(0, height.max()),
+        baseline=(0, None),
+    )
+    result = tfit.fit(model, space, rates)
+    with np.errstate(divide="ignore"):
+        distance = np.log((space["speed"] + offset) / (best + offset))
+    theirs = (rates - base - height * np.exp(-(distance**2) / (2 * sigma**2))) ** 2
+    ours = (rates - tfit.predict(model, space, result)) ** 2
+    assert (result.status == "ok").all()
+    assert (ours.sum(["repeat", "stimulus"]) <= theirs.sum(["repeat", "stimulus"])).all()

@@ -1,0 +1,40 @@
+import numpy as np
+import pytest
+
+from tuningfit.spaces import Circular, Features, Timing
+
+
+def test_grid_has_the_210_timings():
+    space = Timing.grid(step=0.05, longest=1.0)
+    expected = {(d / 20, p / 20) for p in range(1, 21) for d in range(1, p + 1)}
+    assert len(space) == 210
+    assert set(zip(space["duration"], space["period"], strict=True)) == expected
+
+
+def test_a_space_keeps_its_own_copy():
+    speed = np.array([1.0, 2.0])
+    space = Features(speed=speed)
+    speed[0] = 9
+    assert space["speed"].tolist() == [1, 2]
+    assert not space["speed"].flags.writeable
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: Features(), "needs a feature"),
+        (lambda: Features(a=[1, 2], b=[1]), "lengths"),
+        (lambda: Features(a=["low", "high"]), "must hold numbers"),
+        (lambda: Features(a=np.array([1, 2], "m8[ms]")), "real numbers"),
+        (lambda: Features(a=3), "one entry per stimulus"),
+        (lambda: Features(a=[1, np.inf]), "infinite"),
+        (lambda: Features(a=[1])["b"], "no feature 'b'"),
+        (lambda: Circular([0], cycle=0), "positive"),
+        (lambda: Timing(duration=[0.5], period=[0.1]), "onset to onset"),
+        (lambda: Timing(duration=[0.0], period=[0.1]), "positive"),
+        (lambda: Timing.grid(step=0), "step"),
+    ],
+)
+def test_bad_spaces_name_the_cause(make, message):
+    with pytest.raises((ValueError, TypeError, KeyError), match=message):
+        make()
