@@ -4,12 +4,13 @@ import resource
 import subprocess
 import sys
 import time
+from functools import partial
 
 import numpy as np
 
 import tuningfit as tfit
 from benchmarks import peers
-from benchmarks.workloads import MODEL, SPACE, noisy, r2, table
+from benchmarks.workloads import KINDS, MODEL, SPACE, noisy, r2, table
 
 UNITS, LMFIT_UNITS, TRIAL_UNITS, RUNS = 100_000, 1_000, 10_000, 3
 EQUAL_R2 = 1e-4  # in the mean over units
@@ -56,9 +57,15 @@ def against_peers():
 
 
 def first_call():
-    print(
-        f"50 units, first call: {timed(tfit.fit, MODEL, SPACE, noisy(50, np.random.default_rng(0)))[1]:.2f} s"
-    )
+    _, seconds = timed(tfit.fit, MODEL, SPACE, noisy(50, np.random.default_rng(0)))
+    print(f"50 units, first call: {seconds:.2f} s")
+
+
+def other_units():
+    for name, make in KINDS.items():
+        responses = make(TRIAL_UNITS, np.random.default_rng(1))
+        _, seconds = timed(partial(tfit.fit, progress=False), MODEL, SPACE, responses)
+        print(f"{name:14}{1e3 * seconds / TRIAL_UNITS:7.3f} ms/unit")
 
 
 def million():
@@ -66,13 +73,13 @@ def million():
     for block in np.split(responses, 1000):
         block[:] = noisy(len(block), rng)
     before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    result, seconds = timed(lambda: tfit.fit(MODEL, SPACE, responses, progress=False))
+    result, seconds = timed(partial(tfit.fit, progress=False), MODEL, SPACE, responses)
     extra = (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) * 1024 - result.nbytes
     print(f"1,000,000 units: {seconds:.0f} s, {extra / 1e6:.0f} MB beyond data and result")
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (against_peers, first_call, million)}
+    parts = {part.__name__: part for part in (against_peers, first_call, other_units, million)}
     if sys.argv[1:]:
         parts[sys.argv[1]]()
     else:

@@ -48,3 +48,13 @@ def r2(responses, parameters):
 def table(result):
     """A result's parameters as (unit, 8)."""
     return np.column_stack([result[name] for name in MODEL.parameters])
+
+
+KINDS = {
+    "noise SD 0.1": noisy,
+    "noise SD 0.3": lambda count, rng: noisy(count, rng, noise=0.3),
+    "noise SD 0.5": lambda count, rng: noisy(count, rng, noise=0.5),
+    "two peaks": two_peaked,
+    "noise SD 1": lambda count, rng: noisy(count, rng, noise=1),
+    "pure noise": lambda count, rng: rng.normal(size=(count, len(SPACE))),
+}

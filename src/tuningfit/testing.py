@@ -17,6 +17,7 @@ from tuningfit.fitting.responses import Units, labelled
 from tuningfit.fitting.results import FitWarning
 from tuningfit.fitting.stimuli import feature_values, make_curve, require_pair
 from tuningfit.models import Model
+from tuningfit.models._model import per_unit
 from tuningfit.spaces import Space
 
 __all__ = ["check_model"]
@@ -39,7 +40,7 @@ def check_model(model: Model, space: Space) -> None:
         Stimuli like those it will be fitted to.
     """
     require_pair(model, space)
-    shared = {n: pair for n, pair in model.limits.items() if not any(map(np.ndim, pair))}
+    shared = {n: pair for n, pair in model.limits.items() if not any(map(per_unit, pair))}
     model = replace(model, limits=shared)
     bounds = Bounds(model, space, Units(labelled(np.zeros(len(space)), space)))
     box = bounds.envelope(torch.device("cpu"))
@@ -88,7 +89,7 @@ def _check_independence(model: Model, curve: Curve, parameters: Tensor, values: 
     )
     _require(
         _agree(curve.values(parameters[:, 1:2]), values[:, 1:2]),
-        f"{model.name} lets units affect each other. Do not reduce over the parameters' first axis.",
+        f"{model.name} lets units affect each other. Do not reduce over the first axis.",
     )
     for stimulus in (0, curve.stimuli // 2, curve.stimuli - 1):
         features = [feature[stimulus, None] for feature in curve.features]

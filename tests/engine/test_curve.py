@@ -63,16 +63,15 @@ def test_other_functions_are_differentiated_too(function):
     assert_equals_autograd(function)
 
 
+UNARY = ["(-{})", "({} * 3)", "(2 - {})", "({} / b)", "({} / x)", "({} ** 2)", "({} * 0)"]
+UNARY += ["({} / 4 + 1)", "{}.sin()", "(-({} ** 2)).exp()", "(1 / (1 + {} ** 2))"]
 EXPRESSIONS = st.recursive(
     st.sampled_from(["x", "a", "b", "(x * a)", "(x - b)"]),
     lambda inner: (
         st.builds("({} {} {})".format, inner, st.sampled_from("+-*"), inner)
         | st.builds(
             str.format,
-            st.sampled_from(
-                ["(-{})", "({} * 3)", "(2 - {})", "({} / b)", "({} / x)", "({} ** 2)", "({} * 0)"]
-                + ["({} / 4 + 1)", "{}.sin()", "(-({} ** 2)).exp()", "(1 / (1 + {} ** 2))"]
-            ),
+            st.sampled_from(UNARY),
             inner,
         )
     ),

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import torch
 
-_CPU_BUDGET = 512 * 10**6
+_CPU_BUDGET = 10**9
 # Sizes beyond which work gets no faster. On CPUs, temporaries should stay in cache.
 _MOST_ELEMENTS = {"cpu": 2**20, "cuda": 2**26}
 _MOST_UNITS = {"cpu": 2**14, "cuda": 2**19}

@@ -117,7 +117,8 @@ class Curve:
 
         A backward pass is linear in its seed, so its gradient by the seed is a Jacobian column.
         """
-        derivatives, slopes = [], []
+        derivatives: list[Tensor] = []
+        slopes = []
         with torch.inference_mode(False), torch.enable_grad():
             parameters = [column.clone() for column in columns]
             free = [parameters[index].requires_grad_() for index in self.free]

@@ -20,7 +20,7 @@ _OVERSAMPLING = 2
 def _grid_size(box: Box, components: int) -> int:
     """Return the number of candidates. Refining a few of them beats searching many more."""
     # Several components make a candidate dearer to score, and more flexible.
-    sizes = (1, 128, 512, 1024, 2048) if components == 1 else (1, 64, 128, 512, 1024)
+    sizes = (1, 128, 512, 1024, 1024) if components == 1 else (1, 64, 128, 512, 1024)
     size = sizes[min(len(box.free), 4)]
     return size if box.shared else min(size, 512)  # each unit then evaluates its own
 
@@ -179,7 +179,7 @@ def _explained(
         means = curvature[-1, :-1]
         curvature = curvature[:-1, :-1] - means * means[:, None]
         descent, lower, upper = descent[:-1], lower[:-1], upper[:-1]
-    step = bounded_step(curvature, descent, lower.repeat(1, width), upper.repeat(1, width), 3)
+    step = bounded_step(curvature, descent, lower.repeat(1, width), upper.repeat(1, width), 4)
     return decrease(curvature, descent, step).nan_to_num_(-torch.inf).view(width, len(units))
 
 

@@ -25,17 +25,16 @@ def decrease(curvature: Tensor, descent: Tensor, step: Tensor) -> Tensor:
 def solve(matrix: Tensor, right: Tensor, free: Tensor) -> Tensor:
     """Solve positive definite systems for ``right`` (n, columns, problem).
 
-    Variables that are not ``free`` (n, problem) are left out, and come back as zero.
+    ``free`` (n, problem) is 1, or 0 for a variable that is left out and comes back as zero.
     """
     size = len(matrix)
-    work = torch.cat([matrix.expand(-1, -1, right.shape[-1]), right], dim=1)
-    rows, gates = work.unbind(), free.to(work.dtype).unbind()
-    for index, (row, gate) in enumerate(zip(rows, gates, strict=True)):
-        after = index + 1
-        # A pivot of zero belongs to a variable without effect, which stays at zero.
-        row = row[after:].mul_((gate / row[index]).nan_to_num_(0.0, 0.0, 0.0))
+    work = torch.cat([matrix, right], dim=1)
+    pivots = diagonal(work[:, :size])
+    pivots += pivots == 0  # a variable without effect stays at zero
+    for after, (gate, pivot) in enumerate(zip(free, pivots, strict=True), start=1):
+        row = work[after - 1, after:].mul_(gate / pivot)
         if after < size:
-            work[after:, after:].addcmul_(work[after:, index:after], row, value=-1)
+            work[after:, after:].addcmul_(work[after:, after - 1 : after], row, value=-1)
     solution = work[:, size:]
     for index in range(size - 1, 0, -1):
         solution[:index].addcmul_(work[:index, index : index + 1], solution[index], value=-1)
@@ -45,38 +44,34 @@ def solve(matrix: Tensor, right: Tensor, free: Tensor) -> Tensor:
 def bounded_step(
     curvature: Tensor, descent: Tensor, lower: Tensor, upper: Tensor, passes: int = 40
 ) -> Tensor:
-    """Maximise `decrease` over ``lower <= step <= upper``, by principal pivoting.
+    """Maximise `decrease` over ``lower <= step <= upper``, which includes zero, by pivoting.
 
     With few ``passes`` the step is always within bounds, but may fall short of the best.
     """
     if len(descent) == 1:
         return (descent / curvature[0]).nan_to_num_(0.0, 0.0, 0.0).clamp_(lower, upper)
-    curvature = curvature.expand(-1, -1, descent.shape[-1])
-    lower, upper = lower.expand_as(descent), upper.expand_as(descent)
-    low = (lower >= 0) & (descent <= 0)
-    high = (upper <= 0) & (descent > 0)
-    best = torch.empty_like(descent)
+    # Masks are 0 or 1 in floating point, which CPUs handle ten times faster than booleans.
+    free = torch.minimum(-lower, upper).sign_()  # what is on a bound tends to stay there
+    step = solve(curvature, descent[:, None], free)[:, 0].nan_to_num(0.0, 0.0, 0.0)
+    best = inside = step.clamp(lower, upper)
     pending = torch.arange(descent.shape[-1], device=descent.device)
-    for count in range(1, passes + 1):
-        free = ~(low | high)
-        pinned = torch.where(low, lower, torch.where(high, upper, 0.0))
-        remaining = descent - multiply(curvature, pinned)
-        step = pinned + solve(curvature, remaining[:, None], free)[:, 0]
-        best.index_copy_(1, pending, step.clamp(lower, upper))
-        if count == passes:
-            break
-        pull = descent - multiply(curvature, step)
-        below, above = step < lower, step > upper
-        wrong = below | above | (((low & (pull > 0)) | (high & (pull < 0))) & (lower < upper))
-        if count > _BLOCK_PASSES:
-            wrong &= wrong.cumsum(0) == 1
-        low, high = torch.where(wrong, below, low), torch.where(wrong, above, high)
-        again = wrong.any(0).nonzero()[:, 0]
+    for count in range(1, passes):
+        pull = (descent - multiply(curvature, step)).clamp_(lower - inside, upper - inside)
+        wrong = torch.addcmul(step - inside, pull, 1 - free).abs_().sign_()
+        again = wrong.sum(0).nonzero()[:, 0]
         if not len(again):
             break
-        curvature, descent, lower, upper, low, high, pending = take(
-            again, curvature, descent, lower, upper, low, high, pending
+        curvature, descent, lower, upper, free, wrong, inside, pending = take(
+            again, curvature, descent, lower, upper, free, wrong, inside, pending
         )
+        if count > _BLOCK_PASSES:
+            wrong *= wrong.cumsum(0) == 1
+        free = (free - wrong).abs_()
+        pinned = inside * (1 - free)
+        remaining = descent - multiply(curvature, pinned)
+        step = pinned + solve(curvature, remaining[:, None], free)[:, 0].nan_to_num(0.0, 0.0, 0.0)
+        inside = step.clamp(lower, upper)
+        best.scatter_(1, pending.expand_as(inside), inside)
     return best
 
 

@@ -9,7 +9,7 @@ from tuningfit._engine.linalg import bounded_step, decrease, diagonal, take
 from tuningfit._engine.objective import ridge
 
 _FIRST_DAMPING = 0.05
-_STEP_PASSES = 4
+_STEP_PASSES = 5
 # A start leaves the race when this many times its predicted gain would not put it ahead.
 _OPTIMISM = 10.0
 _LEAD = 1e-4
@@ -106,7 +106,7 @@ def _damped_step(
     curvature, descent = model[:-1, :-1], model[:-1, -1]
     damped = curvature.clone()
     diagonal(damped).mul_(1 + ridge(model.dtype)).add_(damping)
-    step = bounded_step(damped, descent, lower, upper, _STEP_PASSES).nan_to_num_(0.0)
+    step = bounded_step(damped, descent, lower, upper, _STEP_PASSES)
     return step, decrease(curvature, descent, step).nan_to_num_(0.0)
 
 

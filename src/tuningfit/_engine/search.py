@@ -14,7 +14,7 @@ from tuningfit._engine.refine import Refined, refine
 # A better optimum has to explain something that the first one leaves over. The *rivalry* of a unit
 # is what the best candidate explains of that leftover, as a share of what the first fit explains.
 # From each level of it on, a unit gets this many starts.
-_STARTS_BY_RIVALRY = ((0.03, 2), (0.08, 4), (0.16, 16))
+_STARTS_BY_RIVALRY = ((0.06, 4), (0.16, 16))
 # A wrong optimum can leave little over when there are few stimuli, or when it lies in a corner of
 # the box. Such units get at least this many starts.
 _FEW_STIMULI, _CAUTIOUS_STARTS = 48, 8

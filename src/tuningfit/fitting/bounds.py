@@ -7,6 +7,7 @@ from torch import Tensor
 from tuningfit._engine.box import Box
 from tuningfit.fitting.responses import Units, broadcast
 from tuningfit.models import Model, Weight
+from tuningfit.models._model import per_unit
 from tuningfit.spaces import Space
 
 Pair = tuple[np.ndarray, np.ndarray]
@@ -80,7 +81,7 @@ class Bounds:
     def _resolve(self, name: str) -> Pair:
         lower, upper = (
             np.array(default if given is None else given, dtype=float)
-            if np.ndim(given) == 0
+            if not per_unit(given)
             else broadcast(f"The bound or fixed value of {name}", given, self.units.template)
             for default, given in zip(
                 self.defaults[name], self.model.limits.get(name, (None, None)), strict=True

@@ -70,7 +70,7 @@ def fit(
         Where to compute. By default CUDA when present, and otherwise the CPU.
     max_memory : int or str, optional
         Working memory beyond the responses and the result, in bytes or such as ``"256MB"``.
-        By default 512 MB on a CPU, and half of what is free on a GPU.
+        By default 1 GB on a CPU, and half of what is free on a GPU.
     progress : bool, optional
         Whether to show a progress bar. By default, in a terminal or notebook after two seconds.
 

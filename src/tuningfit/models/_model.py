@@ -73,7 +73,9 @@ class Model:
                     f"The bounds of {name} must be a pair (lower, upper), not {pair!r}."
                 )
             lower, upper = limits[name] = _as_limit(name, pair[0]), _as_limit(name, pair[1])
-            if np.shape(lower) == np.shape(upper) == () and None not in pair and lower > upper:  # type: ignore[operator]
+            if lower is None or upper is None or per_unit(lower) or per_unit(upper):
+                continue
+            if lower > upper:
                 raise ValueError(f"The lower bound of {name} is above its upper bound: {pair}.")
         return replace(self, limits=limits)
 
@@ -106,7 +108,7 @@ class Model:
         def components(features: Sequence[Tensor], parameters: Sequence[Tensor]) -> list[Tensor]:
             named = dict(zip(self.nonlinear, parameters, strict=True))
             output = self.function(*features, **named, **settings)
-            found = list(output) if isinstance(output, tuple | list) else [output]
+            found: list[Any] = list(output) if isinstance(output, tuple | list) else [output]
             if not all(torch.is_tensor(component) for component in found):
                 raise TypeError(f"{self.name} must return torch tensors: use torch, not NumPy.")
             if len(found) != len(self.weights):
@@ -138,6 +140,10 @@ class Model:
         if name in self.limits:
             return f"{name} in ({', '.join(map(_show, self.limits[name]))})"
         return name
+
+
+def per_unit(limit: Limit) -> bool:
+    return limit is not None and limit.ndim > 0
 
 
 def _show(limit: Limit) -> str:
