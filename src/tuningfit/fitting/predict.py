@@ -36,7 +36,7 @@ def predict(model: Model, space: Space, params: Mapping[Any, Any]) -> xr.DataArr
     Returns
     -------
     xarray.DataArray
-        With dims (*units, stimulus), and the features as coordinates. Units with NaN parameters
+        With dims ``(*units, stimulus)``, and the features as coordinates. Units with NaN parameters
         are NaN.
     """
     require_pair(model, space)
@@ -87,7 +87,7 @@ def simulate(
     Returns
     -------
     xarray.DataArray
-        With dims (*units, stimulus), or (*units, repeat, stimulus).
+        With dims ``(*units, stimulus)``, or ``(*units, repeat, stimulus)``.
     """
     clean = predict(model, space, params)
     if repeats is not None:
