@@ -46,9 +46,12 @@ def check_model(model: Model, space: Space) -> None:
     box = bounds.envelope(torch.device("cpu"))
     position = 0.02 + 0.96 * sobol(len(box.free), _PROBES, box.lower)
     parameters = box.locate(position).parameters
-    curve = make_curve(model, space, feature_values(model, space), parameters[:, 0], box.free)
+    curve = make_curve(
+        model, space, feature_values(model.features, space), parameters[:, 0], box.free
+    )
     try:
         values = curve.values(parameters)
+        curve.linearise(parameters)
     except (RuntimeError, TypeError, ValueError) as error:
         raise AssertionError(
             f"{model.name} fails on torch features (stimulus,) and parameters (unit, 1): {error}"
@@ -145,7 +148,7 @@ def _example_units(bounds: Bounds, parameters: Tensor) -> dict[str, np.ndarray]:
 def _check_exchange(
     model: Model, space: Space, bounds: Bounds, truth: dict[str, np.ndarray]
 ) -> None:
-    if exchange := model.exchange:
+    for exchange in model.exchanges:
         swapped = {
             exchange.larger: truth[exchange.smaller],
             exchange.smaller: truth[exchange.larger],

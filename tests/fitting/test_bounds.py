@@ -130,3 +130,52 @@ def test_unequal_bounds_for_the_lobes_survive_canonical_form():
 def test_a_bound_that_is_not_reached_changes_nothing():
     bounded = MODEL.with_bounds(baseline=(0, None), amplitude=(0.1, 10), sigma=(0, 50))
     assert_same_tuning(tfit.fit(bounded, SPACE, bells(9)), tfit.fit(MODEL, SPACE, bells(9)))
+
+
+@tfit.models.define(
+    center=tfit.models.Parameter(-10, 25), sigma=tfit.models.Parameter(0.3, 10, "log")
+)
+def density(x, *, center, sigma):
+    return (-(((x - center) / sigma) ** 2) / 2).exp() / sigma
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        density,
+        density.with_bounds(center=(11, 20)),
+        tfit.models.Sigmoid("x").with_bounds(center=(-20, 40)),
+    ],
+)
+@pytest.mark.filterwarnings("ignore::tuningfit.FitWarning")
+def test_no_gigantic_amplitude_far_from_the_stimuli(model, rng):
+    assert abs(tfit.fit(model, SPACE, rng.normal(size=(100, 21))).amplitude).max() < 1e4
+
+
+def test_the_cap_leaves_room_above_a_fixed_baseline():
+    result = tfit.fit(MODEL.fix(baseline=0), SPACE, bell(X, 5, 19, 1000, 0))
+    assert result.amplitude.item() == pytest.approx(1000)
+    ring = Features(x=Circular(np.arange(16) * 22.5, 360))
+    model = tfit.models.VonMises("x").fix(baseline=0)
+    level = tfit.predict(model, ring, {"center": 90, "kappa": 0.012, "amplitude": 100})
+    assert tfit.fit(model, ring, level).r2 > 0.9999
+
+
+def test_a_neighbour_with_part_of_the_circle_leaves_others_the_whole():
+    ring, model = Features(x=Circular(np.arange(16) * 22.5, 360)), tfit.models.VonMises("x")
+    centers = [359.9, 0.1, 359.5, 45]
+    responses = tfit.predict(model, ring, {"center": centers, "kappa": 3, "amplitude": 1})
+    bounded = model.with_bounds(center=(np.zeros(4), [360, 360, 360, 90]))
+    np.testing.assert_allclose(tfit.fit(bounded, ring, responses).center, centers, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("model", "message"),
+    [
+        (MODEL.with_bounds(amplitude=(None, 0)), "would fix amplitude"),
+        (MODEL.fix(sigma=0), "zero throughout"),
+    ],
+)
+def test_bounds_that_leave_nothing_to_fit_are_refused(model, message):
+    with pytest.raises(ValueError, match=message):
+        tfit.fit(model, SPACE, bells(1))

@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 import xarray as xr
@@ -135,7 +136,7 @@ def named(dims=("unit", "stimulus"), **coords):
         (named(sigma=("unit", [1, 2, 3])), {}, "variable 'sigma'"),
         (bells(3).astype(complex), {}, "real numbers"),
         (bells(3), {"weights": -X}, "not negative"),
-        (bells(3), {"weights": [1, 2, 3]}, "weights does not match"),
+        (bells(3), {"weights": [1, 2, 3]}, "weights has 3 entries"),
         (bells(3), {"refine": "scipy"}, "refine must be one of"),
         (bells(3), {"device": "cuda:99"}, "CUDA devices"),
         (bells(3), {"max_memory": "lots"}, "number of bytes"),
@@ -145,3 +146,40 @@ def named(dims=("unit", "stimulus"), **coords):
 def test_bad_input_names_the_cause(responses, options, message):
     with pytest.raises((TypeError, ValueError), match=message):
         tfit.fit(MODEL, SPACE, responses, **options)
+
+
+COUNTING = np.arange(21, 0, -1)
+
+
+@pytest.mark.parametrize(
+    "responses",
+    [
+        xr.DataArray(bells(2), dims=["unit", "stimulus"], coords={"stimulus": COUNTING}),
+        xr.DataArray(
+            bells(1)[0], dims="stimulus", coords={"x": ("stimulus", COUNTING.astype("O"))}
+        ),
+        pd.DataFrame(bells(2), columns=COUNTING),
+        pd.DataFrame(bells(2), columns=pd.Index(COUNTING, name="x")),
+    ],
+)
+def test_labels_in_another_order_are_noticed(responses):
+    with pytest.raises(ValueError, match="disagree on 'x'"):
+        tfit.fit(MODEL, Features(x=COUNTING[::-1]), responses)
+
+
+def test_weights_in_another_order_are_noticed():
+    weights = xr.DataArray(1 + X, dims="stimulus", coords={"x": ("stimulus", X[::-1])})
+    with pytest.raises(ValueError, match="Weights and space disagree"):
+        tfit.fit(MODEL, SPACE, bells(2), weights=weights)
+
+
+def test_a_data_frame_and_a_series_keep_their_labels():
+    table = pd.DataFrame(bells(3), index=pd.Index(list("abc"), name="cell"), columns=X)
+    model = MODEL.fix(sigma=pd.Series([1, 2, 3], index=list("cba")))
+    assert tfit.fit(model, SPACE, table).sigma.to_series().to_dict() == {"a": 3, "b": 2, "c": 1}
+
+
+def test_a_selected_unit_finds_its_own_fixed_value():
+    responses = xr.DataArray(bells(2), dims=["unit", "stimulus"], coords={"unit": ["a", "b"]})
+    model = MODEL.fix(sigma=xr.DataArray([1, 2], coords={"unit": ["a", "b"]}))
+    assert tfit.fit(model, SPACE, responses.sel(unit="b")).sigma == 2

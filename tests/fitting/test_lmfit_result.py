@@ -26,14 +26,30 @@ def test_profile_intervals_work():
 
 def test_constraints_tie_parameters():
     y = bells(1)[0]
-    constraints = {"baseline": "amplitude / 4", "top": "amplitude + baseline"}
+    constraints = {"baseline": "amplitude / 4"}
     found = tfit.as_lmfit(MODEL, SPACE, y, constraints=constraints).params
     best = optimize.least_squares(lambda p: bell(X, *p, p[2] / 4) - y, [5, 1, 1]).x
     np.testing.assert_allclose(
-        [found["center"], found["top"]], [best[0], 1.25 * best[2]], rtol=1e-4
+        [found["center"], found["baseline"]], [best[0], best[2] / 4], rtol=1e-4
     )
 
 
 def test_several_units_are_refused():
     with pytest.raises(ValueError, match="one unit, not 2"):
         tfit.as_lmfit(MODEL, SPACE, bells(2))
+
+
+def test_an_expression_is_not_clipped_by_default_bounds():
+    found = tfit.as_lmfit(MODEL, SPACE, bells(1), constraints={"sigma": "30 + center"}).params
+    assert found["sigma"].value == pytest.approx(30 + found["center"].value)
+
+
+def test_a_misspelt_constraint_is_refused():
+    with pytest.raises(ValueError, match="no 'sgma'"):
+        tfit.as_lmfit(MODEL, SPACE, bells(1), constraints={"sgma": "center"})
+
+
+@pytest.mark.parametrize("feature", [X * 1e-12, X + 1e9])
+def test_features_that_lmfit_cannot_resolve_are_refused(feature):
+    with pytest.raises(ValueError, match="rescale the feature"):
+        tfit.as_lmfit(MODEL, tfit.spaces.Features(x=feature), bells(1))

@@ -50,3 +50,20 @@ def test_a_result_of_another_model_or_unit_is_noticed():
     result = tfit.fit(model, Features(x=Circular(X * 34, 360)), bells(1))
     with pytest.raises(ValueError, match="unit that was fitted"):
         tfit.predict(model, Features(x=Circular(X, 2 * np.pi)), result)
+
+
+def test_a_fitted_parameter_is_never_dropped():
+    result = tfit.fit(tfit.models.LogGaussian("x", offset=True), SPACE, bells(1))
+    with pytest.raises(ValueError, match="This result has the parameters"):
+        tfit.predict(tfit.models.LogGaussian("x"), SPACE, result)
+
+
+def test_a_setting_keeps_the_value_that_it_had_in_the_fit():
+    count = tfit.models.Setting(lambda space: (space["x"] > 0).sum())
+
+    @tfit.models.define(count=count)
+    def share(x, *, count):
+        return x / count
+
+    result = tfit.fit(share, SPACE, X)
+    np.testing.assert_allclose(tfit.predict(share, Features(x=[3, 4]), result), [3, 4])

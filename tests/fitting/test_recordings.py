@@ -11,6 +11,7 @@ def test_v1_direction_tuning_reaches_scipys_optimum(data):
     result = tfit.fit(tfit.models.DirectionTuning("direction"), space, counts)
     assert (result.status == "ok").all()
     assert (result.amplitude >= result.opposite_amplitude).all()
+    assert (result.amplitude < 3 * counts.max(["repeat", "stimulus"])).all()
     phase = np.radians(space["direction"])
 
     def lobes(p):
@@ -22,7 +23,7 @@ def test_v1_direction_tuning_reaches_scipys_optimum(data):
             optimize.least_squares(
                 lambda p, y=y: (lobes(p) - y).ravel(),
                 [center, 5, y.std(), y.std(), y.mean()],
-                bounds=([-9, 0.01, 0, 0, -np.inf], [9, 100, *[30 * np.ptp(y.mean(0))] * 2, np.inf]),
+                bounds=([-9, 0.5, 0, 0, -np.inf], [9, 100, *[30 * np.ptp(y.mean(0))] * 2, np.inf]),
             ).cost
             for center in phase[:8:2]
         ]

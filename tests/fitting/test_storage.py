@@ -2,6 +2,7 @@ import json
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import xarray as xr
 
@@ -80,3 +81,11 @@ def test_unreadable_files_name_the_cause(spoil, message, result, tmp_path):
     spoil(tmp_path / "fit.nc", result)
     with pytest.raises(ValueError, match=message):
         tfit.load(tmp_path / "fit.nc")
+
+
+def test_categories_and_one_stacked_entry_can_be_saved(result, tmp_path):
+    path = tmp_path / "fit.nc"
+    tfit.save(result.assign_coords(side=("cell", pd.Categorical(list("lrl")))), path)
+    assert tfit.load(path).side.values.tolist() == list("lrl")
+    tfit.save(result.stack(unit=["area", "cell"]).isel(unit=4), path)
+    assert (tfit.load(path).area.item(), tfit.load(path).cell.item()) == ("MT é", 8)

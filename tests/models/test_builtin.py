@@ -182,3 +182,16 @@ def test_elongated_gaussian_is_recovered(angle):
 def test_an_unsuitable_space_is_refused(model, space, message):
     with pytest.raises(ValueError, match=message):
         tfit.fit(model, space, np.arange(len(space)))
+
+
+@pytest.mark.parametrize(("kappa", "opposite"), [(0.6, 0.9), (1, 0.5), (3, 0.0), (8, 0.4)])
+def test_direction_tuning_derives_its_values_from_the_summed_curve(kappa, opposite):
+    model, dense = models.DirectionTuning("x"), np.arange(0, 360, 0.01)
+    truth = {"center": 270, "kappa": kappa, "amplitude": 1, "opposite_amplitude": opposite}
+    curve = tfit.predict(model, Features(x=Circular(dense, 360)), truth).values
+    curve = np.roll(curve - curve.min(), -27_000)
+    result = tfit.fit(model, RING, tfit.predict(model, RING, truth))
+    index = (curve[0] - curve[18_000]) / (curve[0] + curve[18_000])
+    assert result.direction_index == pytest.approx(index, abs=1e-4)
+    assert result.fwhm == pytest.approx(0.02 * np.argmax(curve < curve[0] / 2), abs=0.05)
+    assert result.axis == pytest.approx(90)

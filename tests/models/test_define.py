@@ -118,3 +118,19 @@ def test_check_model_finds_a_false_exchange():
 def test_bad_definitions_name_the_cause(make, message):
     with pytest.raises((TypeError, ValueError), match=message):
         make()
+
+
+def test_numpy_in_a_model_is_named():
+    @define(rate=Parameter(0.1, 1))
+    def decay(x, *, rate):
+        return torch.as_tensor(np.asarray(-rate * x)).exp()
+
+    with pytest.raises(TypeError, match="calls NumPy"):
+        tfit.fit(decay, SPACE, bells(1))
+    with pytest.raises(AssertionError, match="calls NumPy"):
+        tfit.testing.check_model(decay, SPACE)
+
+
+def test_a_misspelt_argument_of_a_derived_value_is_refused_at_once():
+    with pytest.raises(ValueError, match="no parameter 'sigm'"):
+        MODEL.with_derived(double=lambda sigm: 2 * sigm)

@@ -38,3 +38,11 @@ def test_a_space_keeps_its_own_copy():
 def test_bad_spaces_name_the_cause(make, message):
     with pytest.raises((ValueError, TypeError, KeyError), match=message):
         make()
+
+
+@pytest.mark.parametrize(
+    ("values", "cycle"), [(np.arange(16) * 22.5, 2 * np.pi), (np.arange(16) * np.pi / 8, 360)]
+)
+def test_degrees_and_radians_mixed_up(values, cycle):
+    with pytest.warns(UserWarning, match="but its cycle is in"):
+        Features(direction=Circular(values, cycle))

@@ -25,23 +25,28 @@ class Box:
     lower: Tensor
     upper: Tensor
     knee: Tensor  # a log scale is that of value + knee, so that its range may include zero
+    periodic: Tensor  # the bounds are one whole cycle, which the search may leave
     log: tuple[bool, ...]
-    periodic: tuple[bool, ...]  # the bounds are one whole cycle, which the search may leave
     free: tuple[int, ...]
     shared: bool
     ordered: tuple[int, int] | None = None  # places in `free` of a (larger, smaller) pair
 
     def to(self, dtype: torch.dtype) -> "Box":
-        return self._with(*(bound.to(dtype) for bound in (self.lower, self.upper, self.knee)))
+        return self._with(*(t.to(dtype) if t.is_floating_point() else t for t in self._tensors))
 
     def select(self, units: Tensor) -> "Box":
-        return self if self.shared else self._with(*take(units, self.lower, self.upper, self.knee))
+        return self if self.shared else self._with(*take(units, *self._tensors))
+
+    def part(self, rows: slice) -> "Box":
+        """Return the box of some of the parameters."""
+        free = tuple(row - rows.start for row in self.free if rows.start <= row < rows.stop)
+        box = self._with(*(tensor[rows] for tensor in self._tensors))
+        return replace(box, log=self.log[rows], free=free, ordered=None)
 
     @cached_property
     def limits(self) -> tuple[Tensor, Tensor]:
-        """The lowest and highest position, each (free, 1)."""
-        reach = [torch.inf if self.periodic[index] else 0.0 for index in self.free]
-        beyond = self.lower.new_tensor(reach)[:, None]
+        """The lowest and highest position, shaped like the free parameters' bounds."""
+        beyond = torch.where(self.periodic[self._free_rows], torch.inf, 0.0).to(self.lower.dtype)
         return -beyond, 1 + beyond
 
     def locate(self, position: Tensor) -> Located:
@@ -77,5 +82,9 @@ class Box:
     def _log_mask(self) -> Tensor:
         return torch.tensor(self.log, dtype=torch.bool, device=self.lower.device)[:, None]
 
-    def _with(self, lower: Tensor, upper: Tensor, knee: Tensor) -> "Box":
-        return replace(self, lower=lower, upper=upper, knee=knee)
+    @property
+    def _tensors(self) -> tuple[Tensor, ...]:
+        return self.lower, self.upper, self.knee, self.periodic
+
+    def _with(self, lower: Tensor, upper: Tensor, knee: Tensor, periodic: Tensor) -> "Box":
+        return replace(self, lower=lower, upper=upper, knee=knee, periodic=periodic)

@@ -22,14 +22,25 @@ class Plan:
 
 
 def plan(
-    budget: int | None, device: torch.device, observations: int, stimuli: int, parameters: int
+    budget: int | None,
+    device: torch.device,
+    observations: int,
+    stimuli: int,
+    parameters: int,
+    copies: int,
+    models: int = 1,
 ) -> Plan:
-    """Plan a fit with this many observations per unit, or refuse if one unit would not fit."""
+    """Plan a fit, or refuse if one unit would not fit.
+
+    A unit has this many observations, of which there are ``copies`` at a time. The budget has to
+    hold the temporaries of this many ``models``.
+    """
     kind = "cuda" if device.type == "cuda" else "cpu"
     per_problem = _HEADROOM * 8 * (10 * (parameters + 1) ** 2 + 200)
-    per_unit = _HEADROOM * 8 * (5 * observations + 6 * stimuli) + per_problem
+    per_unit = _HEADROOM * 8 * (copies * observations + 6 * stimuli) + per_problem
     least_elements = max(_LEAST_ELEMENTS, stimuli * (parameters + 2))
-    least = _SET_UP_BYTES + _BYTES_PER_ELEMENT * least_elements + per_unit + 64 * per_problem
+    per_element = _BYTES_PER_ELEMENT * models
+    least = _SET_UP_BYTES + per_element * least_elements + per_unit + 64 * per_problem
     if budget is None:
         budget = max(
             least, torch.cuda.mem_get_info(device)[0] // 2 if kind == "cuda" else _CPU_BUDGET
@@ -40,8 +51,8 @@ def plan(
             f"{-(-least // 10**6)} MB, for one unit of {observations} observations at a time."
         )
     spare = budget - least
-    elements = min(_MOST_ELEMENTS[kind], least_elements + spare // (2 * _BYTES_PER_ELEMENT))
+    elements = min(_MOST_ELEMENTS[kind], least_elements + spare // (2 * per_element))
     elements = max(elements, least_elements)
-    spare -= (elements - least_elements) * _BYTES_PER_ELEMENT
+    spare -= (elements - least_elements) * per_element
     units = min(_MOST_UNITS[kind], 1 + spare // per_unit)
     return Plan(units, max(64, units), elements)

@@ -14,6 +14,8 @@ Function = Callable[[Sequence[Tensor], Sequence[Tensor]], Sequence[Tensor]]
 """(features, parameters) -> components. Parameters are (unit, 1); components broadcast to
 (unit, stimulus)."""
 
+_CACHED_ELEMENTS = 2**17
+
 
 class Curve:
     """A function bound to stimuli, in one precision and on one device.
@@ -54,9 +56,19 @@ class Curve:
             values[row] = component
         return values
 
-    def response(self, parameters: Tensor, linear: Tensor) -> Tensor:
-        """Return (unit, stimulus) for the weights and baseline in ``linear`` (linear, unit)."""
-        return (self.values(parameters) * linear[:-1, :, None]).sum(0) + linear[-1, :, None]
+    def response(self, parameters: Tensor, linear: Tensor, block: int | None = None) -> Tensor:
+        """Return (unit, stimulus) for the weights and baseline in ``linear`` (linear, unit).
+
+        It works on ``block`` units at a time, by default as many as stay in cache.
+        """
+        block = block or max(1, _CACHED_ELEMENTS // self.stimuli)
+        response = linear[-1, :, None].repeat(1, self.stimuli)
+        for first in range(0, len(response), block):
+            units = slice(first, first + block)
+            components = self.function(self.features, parameters[:, units, None].unbind())
+            for component, weight in zip(components, linear[:, units, None], strict=False):
+                response[units].addcmul_(component, weight)
+        return response
 
     @property
     def slopes(self) -> list[tuple[int, int]]:
@@ -89,6 +101,8 @@ class Curve:
             return self._record() or (None, self._differentiate(self.example[:, None, None])[1])
 
     def _record(self) -> tuple[Tape, list[tuple[int, int]]] | None:
+        if not len(self.example):
+            return None  # nothing varies, so there is nothing to replay
         parameters = [value.expand(1, self.stimuli).clone() for value in self.example]
         free = [parameters[index].requires_grad_() for index in self.free]
         features = [feature.clone() for feature in self.features]

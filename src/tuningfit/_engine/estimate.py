@@ -1,5 +1,6 @@
 """Fit one batch of observations, and express the outcome in natural units."""
 
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -11,7 +12,8 @@ from tuningfit._engine.objective import Objective
 from tuningfit._engine.problem import Problem
 from tuningfit._engine.refine import Refined
 from tuningfit._engine.search import Strategy, search
-from tuningfit._engine.targets import Observations, Status, summarise
+from tuningfit._engine.targets import Observations, Status
+from tuningfit._engine.terms import improve_by_terms
 
 _CONTACT = 1e-6  # this near to a bound, as a share of the range or of the responses' SD
 _SINGULAR = 1e-13  # a variable that the others mimic this closely has no standard error
@@ -27,7 +29,9 @@ class Estimates(NamedTuple):
     at_bound: Tensor
     unidentified: Tensor
     r2: Tensor
+    dispersion: Tensor
     status: Tensor
+    position: Tensor  # (free, unit), as a seed for another search
 
 
 def estimate(
@@ -37,17 +41,27 @@ def estimate(
     linear_lower: Tensor,
     linear_upper: Tensor,
     strategy: Strategy,
+    seeds: Tensor | None = None,
 ) -> Estimates:
     """Fit every unit. Linear bounds are (linear, unit), or (linear, 1) when shared."""
     size = len(observations.values)
     lower = torch.cat([bound.expand(-1, size) for bound in (box.lower, linear_lower)])
     upper = torch.cat([bound.expand(-1, size) for bound in (box.upper, linear_upper)])
     free = lower < upper
-    targets, status, usual = summarise(observations, problem.curve.stimuli, free.sum(0))
+    targets, status, usual = problem.kind.summarise(
+        observations, problem.curve.stimuli, free.sum(0)
+    )
     status[(status == Status.OK) & (lower.isnan() | upper.isnan()).any(0)] = Status.NO_BOUNDS
-    blank, unmarked = torch.full_like(lower, torch.nan), torch.zeros_like(free)
+    blank = partial(lower.new_full, fill_value=torch.nan)
     estimates = Estimates(
-        blank, blank.clone(), unmarked, unmarked.clone(), blank[0].clone(), status
+        values=blank(lower.shape),
+        stderr=blank(lower.shape),
+        at_bound=torch.zeros_like(free),
+        unidentified=torch.zeros_like(free),
+        r2=blank((size,)),
+        dispersion=blank((size,)),
+        status=status,
+        position=blank((len(box.free), size)),
     )
 
     # Units with gaps go apart, so that they neither slow the others nor change their path.
@@ -61,39 +75,37 @@ def estimate(
         objective = problem.objective(
             box.select(units), targets.select(units, shared), low[linear], high[linear]
         )
-        found = _describe(objective, search(objective, grid, strategy), movable)
-        found.values.clamp_(min=torch.where(_wraps(box, low), -torch.inf, low))
-        found.values.clamp_(max=torch.where(_wraps(box, low), torch.inf, high))
+        best = search(objective, grid, strategy, None if seeds is None else seeds[..., units])
+        if problem.terms and seeds is None:
+            improve_by_terms(objective, grid, problem.terms, best, strategy)
+        found = _describe(objective, best, movable, problem.heights, strategy.quick)
+        low[: len(box.lower)].masked_fill_(objective.box.periodic, -torch.inf)
+        high[: len(box.lower)].masked_fill_(objective.box.periodic, torch.inf)
+        found.values.clamp_(low, high)
         for whole, part in zip(estimates, found, strict=True):
             whole[..., units] = part
     return estimates
 
 
-def _wraps(box: Box, like: Tensor) -> Tensor:
-    flags = [*box.periodic, *[False] * (len(like) - len(box.periodic))]
-    return like.new_tensor(flags, dtype=torch.bool)[:, None]
-
-
-def _describe(objective: Objective, best: Refined, free: Tensor) -> Estimates:
+def _describe(
+    objective: Objective, best: Refined, free: Tensor, heights: Tensor, quick: bool
+) -> Estimates:
     box, targets, count = objective.box, objective.targets, objective.nonlinear
     rows = [*box.free, *range(len(box.lower), len(free))]
     located = box.locate(best.point[:count])
     values = torch.cat([located.parameters, targets.natural(best.point[count:])])
+    misfit = objective.misfit(best.point, best.cost, free.sum(0))
 
-    unexplained = best.cost + targets.scatter
-    variance = unexplained / (targets.count - free.sum(0))
-    covariance, singular = _invert(best.model[:-1, :-1], free[rows])
-    covariance *= variance
-    vague = singular.clone()
-    vague[:count] |= diagonal(covariance)[:count] > _VAGUE**2
     stderr = torch.zeros_like(values)
-    stderr[rows] = _natural_errors(covariance, located, targets.scale, box.ordered)
-    stderr[rows] = stderr[rows].masked_fill(singular, torch.inf)
-
-    lower, upper = objective.limits(torch.arange(free.shape[1], device=free.device))
     at_bound, unidentified = torch.zeros_like(free), torch.zeros_like(free)
-    at_bound[rows] = (best.point - lower <= _CONTACT) | (upper - best.point <= _CONTACT)
-    unidentified[rows] = vague
+    if not quick:
+        covariance, singular = _invert(best.gram[:-1, :-1], free[rows])
+        covariance *= misfit.variance
+        errors = _natural_errors(covariance, located, targets.scale, box.ordered)
+        stderr[rows] = errors.masked_fill(singular, torch.inf)
+        lower, upper = objective.limits(torch.arange(free.shape[1], device=free.device))
+        at_bound[rows] = (best.point - lower <= _CONTACT) | (upper - best.point <= _CONTACT)
+        unidentified[rows] = singular | _vague(objective, best, covariance, heights)
 
     failed = best.cost.isinf()
     status = torch.where(best.converged, Status.OK, Status.NOT_CONVERGED)
@@ -102,9 +114,20 @@ def _describe(objective: Objective, best: Refined, free: Tensor) -> Estimates:
         stderr.masked_fill(failed, torch.nan),
         at_bound & free & ~failed,
         unidentified & free & ~failed,
-        (1 - unexplained / targets.total).masked_fill(failed, torch.nan),
+        (1 - misfit.unexplained / targets.total).masked_fill(failed, torch.nan),
+        misfit.dispersion.masked_fill(failed, torch.nan),
         status.masked_fill(failed, Status.MODEL_NOT_FINITE),
+        best.point[:count],
     )
+
+
+def _vague(objective: Objective, best: Refined, covariance: Tensor, heights: Tensor) -> Tensor:
+    """Flag variables whose 95% interval is wide, for their bounds or for the responses."""
+    count, errors = objective.nonlinear, diagonal(covariance).sqrt()
+    sizes = (diagonal(best.gram)[count:-1] / best.gram[-2, -2]).sqrt()
+    sizes[:-1].clamp_(min=heights[:, None])
+    lowest, highest = objective.targets.values.aminmax(dim=1)
+    return torch.cat([errors[:count] > _VAGUE, 2 * errors[count:] * sizes > highest - lowest])
 
 
 def _invert(curvature: Tensor, free: Tensor) -> tuple[Tensor, Tensor]:

@@ -1,12 +1,13 @@
 """The squared error of a batch of units, and its local quadratic model.
 
 A *point* is (free + linear, problem): the position in the box, then the components' weights,
-then the baseline. Its *model* is (n + 1, n + 1, problem): the Gram matrix of the Jacobian and the
+then the baseline. Its *gram* is (n + 1, n + 1, problem): the Gram matrix of the Jacobian and the
 residual, so that the last column is the direction of descent and its last entry is the cost.
 """
 
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from typing import ClassVar, NamedTuple, Self
 
 import torch
 from torch import Tensor
@@ -14,7 +15,7 @@ from torch import Tensor
 from tuningfit._engine.box import Box, Located
 from tuningfit._engine.curve import Curve
 from tuningfit._engine.linalg import bounded_step, decrease, diagonal, multiply, take
-from tuningfit._engine.targets import Targets
+from tuningfit._engine.targets import Observations, Targets, summarise
 
 # Refinement ends when chi-square has less than this to gain: about 0.015 standard errors.
 _CHI_SQUARE_TOLERANCE = 2e-4
@@ -23,6 +24,14 @@ _CHI_SQUARE_TOLERANCE = 2e-4
 def ridge(dtype: torch.dtype) -> float:
     """Return the share by which to raise a Gram matrix' diagonal above its rounding error."""
     return 4 * torch.finfo(dtype).eps
+
+
+class Misfit(NamedTuple):
+    """What a fit leaves over, for each unit."""
+
+    unexplained: Tensor  # on the scale of the targets' `total`
+    variance: Tensor  # turns the inverse of a gram into a covariance
+    dispersion: Tensor  # the noise variance at weight 1; for counts, over the mean
 
 
 @dataclass(frozen=True)
@@ -35,15 +44,28 @@ class Objective:
     plain: bool  # one component, whose weight is limited in sign at most, and a free baseline
     block: int  # how many problems to evaluate at once
 
-    def coarse(self, curve: Curve) -> "Objective":
+    exact_weights: ClassVar[bool] = True  # whether `evaluate` solves the linear weights
+
+    @staticmethod
+    def summarise(
+        observations: Observations, stimuli: int, parameters: Tensor
+    ) -> tuple[Targets, Tensor, Tensor]:
+        return summarise(observations, stimuli, parameters)
+
+    @property
+    def least_squares(self) -> "Objective":
+        """The objective by which the grid ranks candidates."""
+        return self
+
+    def coarse(self, curve: Curve) -> Self:
         """Return this objective in the precision of ``curve``."""
         dtype = curve.dtype
-        values, weights = self.targets.values.to(dtype), self.targets.weights.to(dtype)
+        rounded = {n: getattr(self.targets, n).to(dtype) for n in ("values", "weights", "level")}
         return replace(
             self,
             curve=curve,
             box=self.box.to(dtype),
-            targets=replace(self.targets, values=values, weights=weights),
+            targets=replace(self.targets, **rounded),
             linear_lower=self.linear_lower.to(dtype),
             linear_upper=self.linear_upper.to(dtype),
         )
@@ -53,7 +75,7 @@ class Objective:
         return len(self.box.free)
 
     def limits(self, units: Tensor) -> tuple[Tensor, Tensor]:
-        lower, upper = (limit.expand(-1, len(units)) for limit in self.box.limits)
+        lower, upper = (limit.expand(-1, len(units)) for limit in self.box.select(units).limits)
         linear_lower, linear_upper = take(units, self.linear_lower, self.linear_upper)
         return torch.cat([lower, linear_lower]), torch.cat([upper, linear_upper])
 
@@ -67,13 +89,22 @@ class Objective:
         targets = self.targets.select(units, shared=len(self.targets.weights) == 1)
         box = self.box.select(units)
         parameters = box.locate(point[: self.nonlinear]).parameters
-        blocks = (part.split(self.block, dim=-1) for part in (parameters, point[self.nonlinear :]))
-        for values, shape, linear in zip(targets.values.split(self.block), *blocks, strict=True):
-            values -= self.curve.response(shape, linear)
+        targets.values.sub_(self.curve.response(parameters, point[self.nonlinear :], self.block))
         lower, upper = take(units, self.linear_lower, self.linear_upper)
         lower, upper = lower.clamp_(max=0), upper.clamp_(min=0)
         lower[-1], upper[-1] = -torch.inf, torch.inf
-        return replace(self, box=box, targets=targets, linear_lower=lower, linear_upper=upper)
+        targets.values.sub_((targets.values * targets.weights).sum(1, keepdim=True))
+        total = (targets.values.square() * targets.weights).sum(1) + targets.scatter
+        targets = replace(targets, total=total, level=torch.zeros_like(targets.level))
+        return Objective(self.curve, box, targets, lower, upper, self.plain, self.block)
+
+    def misfit(self, point: Tensor, cost: Tensor, parameters: Tensor) -> Misfit:
+        """Assess every unit's point, for which it estimated this many parameters."""
+        targets = self.targets
+        variance = (cost + targets.scatter) / (targets.count - parameters)
+        return Misfit(
+            cost + targets.scatter, variance, variance * targets.scale**2 * targets.exposure
+        )
 
     def tolerance(self, units: Tensor, cost: Tensor) -> Tensor:
         """Return the decrease in cost that is too small to pursue."""
@@ -81,14 +112,14 @@ class Objective:
         floor = 100 * torch.finfo(cost.dtype).eps ** 2
         return (share * (cost + self.targets.scatter[units]) + floor).to(cost.dtype)
 
-    def stiffness(self, model: Tensor) -> Tensor:
+    def stiffness(self, gram: Tensor) -> Tensor:
         """Return how strongly damping holds each variable. Weights are exact, and need none."""
-        stiffness = model.new_zeros(len(model) - 1, 1)
+        stiffness = gram.new_zeros(len(gram) - 1, 1)
         stiffness[: self.nonlinear] = 1
         return stiffness
 
     def evaluate(self, units: Tensor, point: Tensor) -> tuple[Tensor, Tensor]:
-        """Return the point with the best linear weights for its position, and its model."""
+        """Return the point with the best linear weights for its position, and its gram."""
         position, linear = point[: self.nonlinear], point[self.nonlinear :]
         located = self.box.select(units).locate(position)
         blocks = zip(
@@ -97,11 +128,10 @@ class Objective:
             linear.split(self.block, dim=1),
             strict=True,
         )
-        gram = torch.cat([self._gram(self._rows(*block)) for block in blocks])
+        gram = torch.cat([self._block_gram(*block) for block in blocks])
         gram = gram.permute(1, 2, 0).contiguous()
-        if self._uniform:
-            gram /= self.curve.stimuli
-        linear = self._settle(units, gram, linear)
+        if self.exact_weights:
+            linear = self._settle(units, gram, linear)
         for _ in range(2):
             gram = self._chain(gram, linear, located).transpose(0, 1)
         return torch.cat([position, linear]), gram
@@ -133,6 +163,10 @@ class Objective:
             roots = self._root_weights
             rows *= roots if len(roots) == 1 else roots.index_select(0, units)
         return rows
+
+    def _block_gram(self, units: Tensor, parameters: Tensor, linear: Tensor) -> Tensor:
+        gram = self._gram(self._rows(units, parameters, linear))
+        return gram.div_(self.curve.stimuli) if self._uniform else gram
 
     def _gram(self, rows: Tensor) -> Tensor:
         gram = torch.bmm(rows.transpose(0, 1), rows.permute(1, 2, 0))

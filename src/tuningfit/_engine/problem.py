@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cached_property
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -9,35 +10,48 @@ from torch import Tensor
 from tuningfit._engine.box import Box
 from tuningfit._engine.curve import Curve
 from tuningfit._engine.grid import SKETCH_STIMULI, Grid, sobol
+from tuningfit._engine.heights import PEAK_CAP
 from tuningfit._engine.objective import Objective
 from tuningfit._engine.targets import Targets
 
-# A peak may stand this many times higher than the range of the unit's responses. Without a cap,
-# the tail of a gigantic peak far from any stimulus fits an outlier.
-PEAK_CAP = 30.0
 _PROBES = 64
+
+
+class Term(NamedTuple):
+    """One term of a sum, and its rows among the sum's nonlinear parameters and components."""
+
+    problem: "Problem"
+    parameters: slice
+    components: slice
 
 
 class Problem:
     """A float64 curve, a box that holds every unit's, and the grid to search it with.
 
-    ``heights`` has each component's least peak height, or None where that is unknown.
-    ``elements`` limits the size of temporary (unit, stimulus) arrays.
+    ``heights`` has each component's least peak height, or 0 where it has none. ``elements``
+    limits the size of temporary (unit, stimulus) arrays, and ``kind`` is the likelihood.
     """
 
     def __init__(
-        self, curve: Curve, box: Box, heights: Sequence[float | None], elements: int
+        self,
+        curve: Curve,
+        box: Box,
+        heights: Tensor,
+        elements: int,
+        kind: type[Objective] = Objective,
+        terms: Sequence[Term] = (),
     ) -> None:
-        self.curve, self.box, self.elements = curve, box, elements
+        self.curve, self.box, self.heights, self.elements = curve, box, heights, elements
+        self.kind, self.terms = kind, terms
         self._probes = box.locate(sobol(len(box.free), _PROBES, curve.example)).parameters
-        values = curve.subset(SKETCH_STIMULI).values(self._probes)
-        self.finite = bool(values.isfinite().all(2).all(0).any())
-        self.heights = curve.example.new_tensor(
-            [
-                _unit_peak(component) if height is None else height
-                for component, height in zip(values, heights, strict=True)
-            ]
-        )
+
+    @property
+    def usable(self) -> bool:
+        """Whether the model is finite somewhere in its box, and not just zero."""
+        values = self.curve.subset(SKETCH_STIMULI).values(self._probes)
+        finite = values[:, values.isfinite().all(2).all(0)]
+        whole = self.curve.stimuli <= SKETCH_STIMULI
+        return not len(values) or bool(finite.any() if whole else finite.numel())
 
     @cached_property
     def coarse_curve(self) -> Curve:
@@ -70,24 +84,20 @@ class Problem:
     def objective(self, box: Box, targets: Targets, lower: Tensor, upper: Tensor) -> Objective:
         """Return the objective, given the linear bounds (linear, unit) in the responses' unit."""
         open_below, open_above = lower.isinf().all(1), upper.isinf().all(1)
+        if not self.kind.exact_weights:  # the grid is only a guide then, and can overlook this
+            open_below[-1] |= (lower[-1] == 0).all()
         plain = len(lower) == 2 and bool(
             (open_below[1] & open_above[1])
             & (open_below[0] | (lower[0] == 0).all())
             & (open_above[0] | (upper[0] == 0).all())
         )
         lower, upper = (targets.standardised(bound) for bound in (lower, upper))
-        spread = targets.values.amax(1) - targets.values.amin(1)
+        # A baseline that is held away from the responses leaves more for the peak to span.
+        top = torch.maximum(targets.values.amax(1), lower[-1])
+        spread = top - torch.minimum(targets.values.amin(1), upper[-1])
         cap = PEAK_CAP * spread.clamp(min=1) / self.heights[:, None]
         # Only a side that is open gets the cap, and it leaves room beyond the other side.
         upper[:-1] = torch.where(upper[:-1].isinf(), lower[:-1].clamp(min=0) + cap, upper[:-1])
         lower[:-1] = torch.where(lower[:-1].isinf(), upper[:-1].clamp(max=0) - cap, lower[:-1])
         block = max(1, self.elements // (5 * self.curve.stimuli))
-        return Objective(self.curve, box, targets, lower, upper, plain, block)
-
-
-def _unit_peak(values: Tensor) -> float:
-    """Return 1 if probes (probe, stimulus) show a peak of height 1 that moves, and otherwise 0."""
-    heights, places = values.nan_to_num(0.0).abs().max(1)
-    inner = values.nan_to_num(0.0).abs().topk(min(2, values.shape[1])).values
-    distinct = (heights > 0.5) & (inner[:, 0] > inner[:, -1]) & (heights < 1 - 1e-4)
-    return float(heights.max() <= 1 + 1e-9 and len(places[distinct].unique()) >= 3)
+        return self.kind(self.curve, box, targets, lower, upper, plain, block)

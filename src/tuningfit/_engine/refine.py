@@ -22,21 +22,21 @@ class LeastSquares(Protocol):
     def evaluate(self, units: Tensor, point: Tensor) -> tuple[Tensor, Tensor]: ...
     def limits(self, units: Tensor) -> tuple[Tensor, Tensor]: ...
     def tolerance(self, units: Tensor, cost: Tensor) -> Tensor: ...
-    def stiffness(self, model: Tensor) -> Tensor: ...
+    def stiffness(self, gram: Tensor) -> Tensor: ...
 
 
 class Refined(NamedTuple):
     """The best point of each problem; problems are on the last axis."""
 
     point: Tensor
-    model: Tensor
+    gram: Tensor
     damping: Tensor
     iterations: Tensor
     converged: Tensor
 
     @property
     def cost(self) -> Tensor:
-        return self.model[-1, -1]
+        return self.gram[-1, -1]
 
 
 def refine(
@@ -47,24 +47,26 @@ def refine(
     *,
     damping: Tensor | None = None,
     record: Tensor | None = None,
+    hold: int = 0,
 ) -> Refined:
     """Improve each problem's ``point`` for its unit, in at most ``iterations`` steps.
 
     With ``record``, the lowest cost known for every unit, problems race: those that cannot beat
-    their unit's record stop early.
+    their unit's record stop early. The first ``hold`` variables stay where they are.
     """
     lower, upper = objective.limits(units)
-    point, model = objective.evaluate(units, point)
+    lower[:hold] = upper[:hold] = point[:hold]
+    point, gram = objective.evaluate(units, point)
     if damping is None:
-        damping = torch.full_like(model[-1, -1], _FIRST_DAMPING)
+        damping = torch.full_like(gram[-1, -1], _FIRST_DAMPING)
     budget = torch.zeros_like(units) + iterations
     active = torch.arange(len(units), device=units.device)
     doubted = torch.zeros_like(units, dtype=torch.bool)
     finished: list[list[Tensor]] = []
     iteration = 0
     while True:
-        cost, stiffness = model[-1, -1], objective.stiffness(model)
-        step, gain = _damped_step(model, damping * stiffness, lower - point, upper - point)
+        cost, stiffness = gram[-1, -1], objective.stiffness(gram)
+        step, gain = _damped_step(gram, damping * stiffness, lower - point, upper - point)
         tolerance = objective.tolerance(units, cost)
         # Heavy damping predicts little gain too, so it counts only once a step has called for it.
         converged = (gain.abs() <= tolerance) & (doubted | (damping <= 1e3 * tolerance))
@@ -77,22 +79,22 @@ def refine(
         if stop.any():
             spent = torch.full_like(units, iteration)
             finished.append(
-                take(stop.nonzero()[:, 0], active, point, model, damping, spent, converged)
+                take(stop.nonzero()[:, 0], active, point, gram, damping, spent, converged)
             )
             going = (~stop).nonzero()[:, 0]
             if not len(going):
                 break
-            active, units, budget, point, model, damping, lower, upper = take(
-                going, active, units, budget, point, model, damping, lower, upper
+            active, units, budget, point, gram, damping, lower, upper = take(
+                going, active, units, budget, point, gram, damping, lower, upper
             )
             step, gain, tolerance = take(going, step, gain, tolerance)
 
-        trial, trial_model = objective.evaluate(units, (point + step).clamp_(lower, upper))
-        achieved = model[-1, -1] - trial_model[-1, -1]
-        length = (step.square() * objective.stiffness(model)).sum(0)
+        trial, trial_gram = objective.evaluate(units, (point + step).clamp_(lower, upper))
+        achieved = gram[-1, -1] - trial_gram[-1, -1]
+        length = (step.square() * objective.stiffness(gram)).sum(0)
         damping, doubted = _next_damping(damping, achieved, gain, length, tolerance)
         better = achieved > 0
-        point, model = torch.where(better, trial, point), torch.where(better, trial_model, model)
+        point, gram = torch.where(better, trial, point), torch.where(better, trial_gram, gram)
         iteration += 1
 
     order, *columns = (torch.cat(parts, dim=-1) for parts in zip(*finished, strict=True))
@@ -100,12 +102,12 @@ def refine(
 
 
 def _damped_step(
-    model: Tensor, damping: Tensor, lower: Tensor, upper: Tensor
+    gram: Tensor, damping: Tensor, lower: Tensor, upper: Tensor
 ) -> tuple[Tensor, Tensor]:
     """Return the next step, and the decrease in cost that the model predicts for it."""
-    curvature, descent = model[:-1, :-1], model[:-1, -1]
+    curvature, descent = gram[:-1, :-1], gram[:-1, -1]
     damped = curvature.clone()
-    diagonal(damped).mul_(1 + ridge(model.dtype)).add_(damping)
+    diagonal(damped).mul_(1 + ridge(gram.dtype)).add_(damping)
     step = bounded_step(damped, descent, lower, upper, _STEP_PASSES)
     return step, decrease(curvature, descent, step).nan_to_num_(0.0)
 

@@ -18,6 +18,10 @@ _STARTS_BY_RIVALRY = ((0.06, 4), (0.16, 16))
 # A wrong optimum can leave little over when there are few stimuli, or when it lies in a corner of
 # the box. Such units get at least this many starts.
 _FEW_STIMULI, _CAUTIOUS_STARTS = 48, 8
+_UNREFINED_CANDIDATES = (
+    8  # how many cells' winners are scored exactly when the grid is only a guide
+)
+_FLOAT32_COST = 1e-6  # closer fits than this need float64
 
 
 class Refiner(Protocol):
@@ -41,30 +45,61 @@ class Strategy:
     iterations: int
     starts: int | None  # None decides unit by unit
     problems: int  # how many starts to refine at once
+    quick: bool = False  # no standard errors, and no float64 where float32 will do
 
 
-def search(objective: Objective, grid: Grid, strategy: Strategy) -> Refined:
-    """Return the best point of each unit, evaluated in the objective's full precision."""
+def search(
+    objective: Objective, grid: Grid, strategy: Strategy, seeds: Tensor | None = None
+) -> Refined:
+    """Return the best point of each unit, in the objective's precision.
+
+    ``seeds`` (seed, free, unit) are positions near the optimum, which stand in for the grid.
+    """
     units = torch.arange(len(objective.targets.values), device=objective.curve.device)
     coarse = objective.coarse(grid.curve)
-    scores, winners = grid.search(coarse)
-    first = grid.positions[:, winners.gather(0, scores.argmax(0, keepdim=True))[0]]
-    if strategy.refiner is None:
-        found = refine(objective, units, objective.start(units, first), 0)
-        return found._replace(converged=found.cost.isfinite())
-
     # Only the batched refiner gains from float32.
     working = coarse if strategy.refiner is refine else objective
-    best = strategy.refiner(working, units, working.start(units, first), strategy.iterations)
-    if objective.nonlinear and strategy.starts != 1:
+    if seeds is None:
+        scores, winners = grid.search(coarse.least_squares)
+        exact = objective.exact_weights or strategy.refiner is not None
+        count = 1 if exact else min(_UNREFINED_CANDIDATES, grid.cells)
+        cells = scores.argmax(0, keepdim=True) if exact else scores.topk(count, dim=0).indices
+        starts = grid.positions[:, winners.gather(0, cells)].transpose(0, 1)
+    else:
+        starts = seeds
+    if strategy.refiner is None:
+        found = _best_unmoved(objective, units, starts, strategy.iterations)
+        return found._replace(converged=found.cost.isfinite())
+
+    if len(starts) == 1:
+        point = working.start(units, starts[0])
+    else:
+        point = _best_unmoved(working, units, starts, 0).point
+    best = strategy.refiner(working, units, point, strategy.iterations)
+    if objective.nonlinear and strategy.starts != 1 and seeds is None:
         for rivals, candidates in _more_starts(coarse, grid, best, scores, winners, strategy):
             point = working.start(rivals, grid.positions[:, candidates])
             found = strategy.refiner(working, rivals, point, strategy.iterations, record=best.cost)
-            _keep_better(best, rivals, found)
+            keep_better(best, rivals, found)
     if working is objective:
         return best
-    remaining = strategy.iterations - best.iterations
-    return refine(objective, units, best.point.double(), remaining, damping=best.damping.double())
+    dtype = objective.curve.dtype
+    point, damping = best.point.to(dtype), best.damping.to(dtype)
+    if strategy.quick and best.cost.min() > _FLOAT32_COST:
+        return best._replace(point=point, gram=best.gram.to(dtype), damping=damping)
+    return refine(objective, units, point, strategy.iterations - best.iterations, damping=damping)
+
+
+def _best_unmoved(objective: Objective, units: Tensor, starts: Tensor, iterations: int) -> Refined:
+    """Fit the linear weights at each start (start, free, unit), and return each unit's best."""
+    steps = 0 if objective.exact_weights else iterations
+    best, *others = (
+        refine(objective, units, objective.start(units, start), steps, hold=objective.nonlinear)
+        for start in starts
+    )
+    for other in others:
+        keep_better(best, units, other)
+    return best
 
 
 def _more_starts(
@@ -77,7 +112,7 @@ def _more_starts(
 ) -> Iterator[tuple[Tensor, Tensor]]:
     """Yield units, and a candidate to start each from, in groups of a size to refine at once."""
     # No candidate explains more than all of the leftover, which clears most good fits.
-    explained = 1 - first.cost
+    explained = objective.targets.total - objective.targets.scatter - first.cost
     least = _least_starts(objective, first.point)
     needy = (_count_starts(first.cost / explained, least, strategy) > 1).nonzero()[:, 0]
     if not len(needy):
@@ -122,7 +157,7 @@ def _groups(counts: Tensor, most: int) -> list[slice]:
     return [slice(start, end) for start, end in zip([0, *ends], ends, strict=False)]
 
 
-def _keep_better(best: Refined, units: Tensor, found: Refined) -> None:
+def keep_better(best: Refined, units: Tensor, found: Refined) -> None:
     """Replace, in place, each unit's entry with its best new problem if that is better."""
     lowest = best.cost.scatter_reduce(0, units, found.cost, "amin")
     leading = ((found.cost == lowest[units]) & (found.cost < best.cost[units])).nonzero()[:, 0]

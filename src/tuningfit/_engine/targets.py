@@ -22,13 +22,16 @@ class Status(IntEnum):
 class Targets:
     """What the search fits. Observations are ``offset + scale * values``, plus scatter."""
 
-    values: Tensor  # (unit, stimulus), of weighted mean 0 and variance 1
+    values: Tensor  # (unit, stimulus), of weighted mean ``level`` and variance 1
     weights: Tensor  # (unit, stimulus), or (1, stimulus) when shared; rows sum to 1
     offset: Tensor  # (unit,), as are all below
     scale: Tensor
-    scatter: Tensor  # the variance among repeats, which no model can explain
-    total: Tensor  # the variance of all observations
+    level: Tensor
+    scatter: Tensor  # the cost of differences among repeats, which no model can explain
+    total: Tensor  # the cost of a constant, which is the variance under least squares
     count: Tensor  # how many observations there are
+    exposure: Tensor  # the sum of their weights as given
+    within: Tensor  # (unit, stimulus): the weighted squares among repeats, or (unit, 0) if unused
 
     def standardised(self, linear: Tensor) -> Tensor:
         """Convert weights and baseline (linear, unit) from the unit of the responses."""
@@ -61,6 +64,13 @@ class Observations:
     weights: Tensor | None  # like values, or (1, repeat, presentation) when units share them
     stimulus: Tensor | None  # the distinct stimulus of each presentation; None if none repeats
 
+    def filled(self) -> tuple[Tensor, Tensor]:
+        """Return values and weights in the same shape, both 0 where an observation is missing."""
+        weights = self.values.isfinite().to(self.values.dtype)
+        if self.weights is not None:
+            weights *= self.weights
+        return self.values.nan_to_num(0.0, 0.0, 0.0).mul_(weights.sign()), weights
+
 
 def summarise(
     observations: Observations, stimuli: int, parameters: Tensor
@@ -83,13 +93,15 @@ def summarise(
         highest = torch.where(seen, values, -torch.inf).amax((1, 2))
         values, weights = torch.where(seen, values, 0.0), torch.where(seen, weights, 0.0)
     count = (weights > 0).sum((1, 2)).expand(len(values))
-    weights = weights / weights.sum((1, 2), keepdim=True)
+    exposure = weights.sum((1, 2))
+    weights = weights / exposure[:, None, None]
 
     offset = (values * weights).sum((1, 2))
     extent = highest - lowest
     # Dividing first keeps squares in range, whatever the unit of measurement.
     values = (values - offset[:, None, None]).div_(extent[:, None, None])
-    means, pooled, scatter = _pool(values, weights, observations.stimulus, stimuli)
+    means, pooled, squares = pool(values, weights, observations.stimulus, stimuli)
+    scatter = squares.sum((1, 2))
     between = (means.square() * pooled).sum(1)
     total = between + scatter
     variance = torch.where(between > 1e-24 * total, between, total)
@@ -98,9 +110,12 @@ def summarise(
         weights=pooled,
         offset=offset,
         scale=extent * variance.sqrt(),
+        level=torch.zeros_like(offset),
         scatter=scatter / variance,
         total=total / variance,
         count=count,
+        exposure=exposure.expand(len(values)),
+        within=values.new_empty(len(values), 0),
     )
 
     status = torch.full_like(count, Status.OK)
@@ -111,20 +126,24 @@ def summarise(
     return targets, status, usual
 
 
-def _pool(
+def pool(
     values: Tensor, weights: Tensor, stimulus: Tensor | None, stimuli: int
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """Return each distinct stimulus' weighted mean and weight, and the variance around them."""
+    """Return each distinct stimulus' mean and weight, and the weighted squares around the means.
+
+    Missing values have to be finite, and of weight 0.
+    """
     if stimulus is None and values.shape[1] == 1:
-        return values[:, 0], weights[:, 0], values.new_zeros(len(values))
-
-    def by_stimulus(terms: Tensor) -> Tensor:
-        sums = terms.sum(1)
-        if stimulus is None:
-            return sums
-        return sums.new_zeros(len(sums), stimuli).scatter_add_(1, stimulus.expand_as(sums), sums)
-
-    pooled = by_stimulus(weights)
-    means = (by_stimulus(values * weights) / pooled).nan_to_num_(0.0)
+        return values[:, 0], weights[:, 0], values.new_zeros(len(values), 1, 1)
+    pooled = by_stimulus(weights, stimulus, stimuli)
+    means = (by_stimulus(values * weights, stimulus, stimuli) / pooled).nan_to_num_(0.0)
     expected = means if stimulus is None else means.index_select(1, stimulus)
-    return means, pooled, (values - expected[:, None]).square_().mul_(weights).sum((1, 2))
+    return means, pooled, (values - expected[:, None]).square_().mul_(weights)
+
+
+def by_stimulus(terms: Tensor, stimulus: Tensor | None, stimuli: int) -> Tensor:
+    """Sum (unit, repeat, presentation) to (unit, distinct stimulus)."""
+    sums = terms.sum(1)
+    if stimulus is None:
+        return sums
+    return sums.new_zeros(len(sums), stimuli).scatter_add_(1, stimulus.expand_as(sums), sums)

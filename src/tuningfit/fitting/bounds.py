@@ -8,21 +8,26 @@ from tuningfit._engine.box import Box
 from tuningfit.fitting.responses import Units, broadcast
 from tuningfit.models import Model, Weight
 from tuningfit.models._model import per_unit
+from tuningfit.models._parameters import Exchange
 from tuningfit.spaces import Space
 
 Pair = tuple[np.ndarray, np.ndarray]
+_WHOLE = 1 - 1e-9
 
 
 class Bounds:
     """Every parameter's bounds, each a scalar or one value per unit."""
 
-    def __init__(self, model: Model, space: Space, units: Units) -> None:
+    def __init__(self, model: Model, space: Space, units: Units, rates: bool = False) -> None:
         self.model, self.units = model, units
         self.defaults = {name: kind.bounds(space) for name, kind in model.nonlinear.items()}
         for name, weight in {**model.weights, "baseline": Weight()}.items():
             self.defaults[name] = weight.lower, weight.upper
+        if rates and all(np.all(self._resolve(name)[0] >= 0) for name in model.weights):
+            self.defaults["baseline"] = 0.0, np.inf
         self.pairs = {name: self._resolve(name) for name in model.parameters}
-        self._order_exchanged()
+        for exchange in model.exchanges:
+            self._order(exchange)
         self.free = [name for name in model.nonlinear if np.any(np.less(*self.pairs[name]))]
 
     def cycle(self, name: str) -> float | None:
@@ -32,11 +37,16 @@ class Bounds:
         return upper - lower if kind and kind.scale == "circular" else None
 
     def wraps(self, name: str) -> bool:
-        """Tell whether a parameter is circular and may go all the way round."""
+        """Tell whether a parameter is circular and may go all the way round in every unit."""
         cycle, (lower, upper) = self.cycle(name), self.pairs[name]
-        return cycle is not None and not np.any(upper - lower < cycle * (1 - 1e-9))
+        return cycle is not None and not np.any(upper - lower < cycle * _WHOLE)
 
-    def batch(self, batch: slice, device: torch.device) -> tuple[Tensor, Tensor]:
+    def periodic(self, lower: Tensor, upper: Tensor) -> Tensor:
+        """Tell which of these bounds (parameter, unit) span a whole cycle."""
+        cycles = [self.cycle(name) or np.nan for name in self.model.parameters[: len(lower)]]
+        return upper - lower >= lower.new_tensor(cycles)[:, None] * _WHOLE
+
+    def batch(self, batch: np.ndarray, device: torch.device) -> tuple[Tensor, Tensor]:
         """Return all lower and upper bounds as (parameter, unit), or (parameter, 1) if shared."""
         sides = [
             [self.units.take(bound, batch) if bound.ndim else np.array([bound]) for bound in side]
@@ -68,15 +78,14 @@ class Bounds:
         floors = [self.defaults[name][0] or self.defaults[name][1] / 100 for name in names]
         knee = (lower.new_tensor(floors)[:, None] - lower).clamp(min=0)
         log = tuple(kind.scale == "log" for kind in self.model.nonlinear.values())
-        periodic = tuple(map(self.wraps, names))
-        exchange, ordered = self.model.exchange, None
+        ordered = None
         # With a free angle, swapping afterwards orders the pair. Otherwise the search has to.
-        if exchange and not self.wraps(exchange.turning):
+        for exchange in self.model.exchanges:
             pair = exchange.larger, exchange.smaller
-            if set(pair) <= set(self.free):
+            if not self.wraps(exchange.turning) and set(pair) <= set(self.free):
                 ordered = self.free.index(pair[0]), self.free.index(pair[1])
         free = tuple(map(names.index, self.free))
-        return Box(lower, upper, knee, log, periodic, free, shared, ordered)
+        return Box(lower, upper, knee, self.periodic(lower, upper), log, free, shared, ordered)
 
     def _resolve(self, name: str) -> Pair:
         lower, upper = (
@@ -92,6 +101,12 @@ class Bounds:
                 f"The lower bound of {name} is above its upper bound. "
                 f"Its default bounds here are {self.defaults[name]}."
             )
+        given = self.model.limits.get(name, (None, None))
+        if (given[0] is None) != (given[1] is None) and np.all(lower == upper):
+            raise ValueError(
+                f"With its default bounds of {self.defaults[name]}, this bound would fix {name}. "
+                "Give both sides, such as (-np.inf, 0), or use fix."
+            )
         kind = self.model.nonlinear.get(name)
         if kind and (np.isinf(lower).any() or np.isinf(upper).any()):
             raise ValueError(
@@ -104,10 +119,9 @@ class Bounds:
             raise ValueError(f"The bound or fixed value of {name} is NaN for every unit.")
         return lower, upper
 
-    def _order_exchanged(self) -> None:
+    def _order(self, exchange: Exchange) -> None:
         """Tighten an exchangeable pair's bounds, so that swapping it cannot break one."""
-        exchange = self.model.exchange
-        if exchange is None or exchange.larger not in self.model.nonlinear:
+        if exchange.larger not in self.model.nonlinear:
             return
         larger, smaller = self.pairs[exchange.larger], self.pairs[exchange.smaller]
         given = {name: self.model.limits.get(name, (None, None)) for name in self.pairs}

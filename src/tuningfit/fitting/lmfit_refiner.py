@@ -20,10 +20,10 @@ def refine_with_lmfit(
     record: Tensor | None = None,
 ) -> Refined:
     """Stand in for the batched refiner. Starts do not race: each runs to its end."""
-    start, start_model = objective.evaluate(units, point)
+    start, start_gram = objective.evaluate(units, point)
     lower, upper = objective.limits(units)
     point, converged = start.clone(), torch.zeros_like(units, dtype=torch.bool)
-    for index in start_model[-1, -1].isfinite().nonzero()[:, 0].tolist():
+    for index in start_gram[-1, -1].isfinite().nonzero()[:, 0].tolist():
         point[:, index], converged[index] = _minimize(
             objective,
             units[index, None],
@@ -32,12 +32,13 @@ def refine_with_lmfit(
             upper[:, index],
             int(iterations),
         )
-    point, model = objective.evaluate(units, point)
-    better = model[-1, -1] <= start_model[-1, -1]
-    point, model = torch.where(better, point, start), torch.where(better, model, start_model)
-    return Refined(point, model, torch.zeros_like(point[0]), torch.zeros_like(units), converged)
+    point, gram = objective.evaluate(units, point)
+    better = gram[-1, -1] <= start_gram[-1, -1]
+    point, gram = torch.where(better, point, start), torch.where(better, gram, start_gram)
+    return Refined(point, gram, torch.zeros_like(point[0]), torch.zeros_like(units), converged)
 
 
+@np.errstate(invalid="ignore")  # lmfit takes roots of a covariance that we do not use
 def _minimize(
     objective: Objective, unit: Tensor, start: Tensor, lower: Tensor, upper: Tensor, iterations: int
 ) -> tuple[Tensor, bool]:

@@ -6,10 +6,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
+import xarray as xr
 
+from tuningfit._engine.poisson import deviance
+from tuningfit._engine.targets import Observations
 from tuningfit.fitting.bounds import Bounds
 from tuningfit.fitting.fit import fit
-from tuningfit.fitting.responses import Units, labelled, observation_weights
+from tuningfit.fitting.measurements import Likelihood, Measurements
 from tuningfit.fitting.stimuli import feature_values, make_curve, require_pair
 from tuningfit.models import Model
 from tuningfit.spaces import Space
@@ -17,12 +20,17 @@ from tuningfit.spaces import Space
 if TYPE_CHECKING:
     import lmfit
 
+# lmfit's finite differences need parameters that vary by this much, in size and relative to it.
+_RESOLUTION = 1e-5
+
 
 def as_lmfit(
     model: Model,
     space: Space,
     responses: Any,
     *,
+    likelihood: Likelihood = "gaussian",
+    exposure: Any = None,
     weights: Any = None,
     constraints: Mapping[str, str] | None = None,
 ) -> "lmfit.model.ModelResult":
@@ -30,49 +38,39 @@ def as_lmfit(
 
     Parameters
     ----------
-    model, space, responses, weights
+    model, space, responses, likelihood, exposure, weights
         As in `fit`, for a single unit.
     constraints : mapping of str to str, optional
         lmfit expressions that tie parameters to others, such as
-        ``{"sigma_minor": "sigma_major / 2"}``. A new name adds a derived value.
+        ``{"sigma_minor": "sigma_major / 2"}``. An expression replaces the bounds.
 
     Returns
     -------
     lmfit.model.ModelResult
         With ``fit_report()``, ``conf_interval()`` and the rest. The independent variables are the
-        model's features.
+        model's features. For counts, the data are rates and the chi-square is the deviance.
     """
     import lmfit
 
     require_pair(model, space)
-    data = labelled(responses, space)
-    units = Units(data)
-    if units.size != 1:
+    measurements = Measurements(space, responses, likelihood, weights, exposure)
+    if measurements.units.size != 1:
         raise ValueError(
-            f"as_lmfit takes one unit, not {units.size}. Select one, or use "
-            "fit(..., refine='lmfit') for all."
+            f"as_lmfit takes one unit, not {measurements.units.size}. Select one, or use "
+            "fit(..., refine='lmfit') for all. Repeats of one unit need a dim named 'repeat'."
         )
-    start = fit(model, space, responses, weights=weights, progress=False)
+    start = fit(model, space, responses, likelihood=likelihood, exposure=exposure, weights=weights)
     if np.isnan(start.r2.item()):
         raise ValueError(f"This unit cannot be fitted: its status is {start.status.item()!r}.")
+    bounds = Bounds(model, space, measurements.units, rates=likelihood == "poisson")
+    parameters = _parameters(bounds, start, constraints or {})
 
-    bounds, parameters = Bounds(model, space, units), lmfit.Parameters()
-    for name, pair in bounds.pairs.items():
-        lower, upper = (bound.item() for bound in pair)
-        parameters.add(name, start[name].item(), vary=lower < upper)
-        if lower < upper and not bounds.wraps(name):
-            parameters[name].set(min=lower, max=upper)
-    for name, expression in (constraints or {}).items():
-        if name not in parameters:
-            parameters.add(name, 0.0)
-        parameters[name].set(expr=expression)
-
-    values = units.take(data.values, slice(0, 1))[0]
-    weights = observation_weights(weights, responses, data)
-    precision = np.ones_like(values) if weights is None else units.take(weights, slice(0, 1))[0]
-    seen = ~np.isnan(values) & (precision > 0)
-    shown = [feature[np.nonzero(seen)[1]] for feature in feature_values(model, space)]
-    result = lmfit.Model(_function(model, space), independent_vars=list(model.features)).fit(
+    observed = Observations(*measurements.take(np.arange(1), torch.device("cpu")), None)
+    values, precision = (part[0].numpy() for part in observed.filled())
+    seen = precision > 0
+    shown = [feature[np.nonzero(seen)[1]] for feature in feature_values(model.features, space)]
+    kind = _poisson_model() if likelihood == "poisson" else lmfit.Model
+    result = kind(_function(model, space), independent_vars=list(model.features)).fit(
         values[seen],
         parameters,
         weights=np.sqrt(precision[seen]),
@@ -82,6 +80,44 @@ def as_lmfit(
     )
     result.kws.clear()  # conf_interval would hand them to another solver
     return result
+
+
+def _parameters(
+    bounds: Bounds, start: xr.Dataset, constraints: Mapping[str, str]
+) -> "lmfit.Parameters":
+    import lmfit
+
+    parameters, on_bound = lmfit.Parameters(), start.at_bound.item().split()
+    for name, pair in bounds.pairs.items():
+        value, (lower, upper) = start[name].item(), (bound.item() for bound in pair)
+        if name in bounds.free and upper - lower < _RESOLUTION * max(1, abs(value)):
+            raise ValueError(
+                f"lmfit cannot resolve {name}, which lies between {lower!r} and {upper!r}. "
+                "Shift or rescale the feature, or use fit(..., refine='lmfit')."
+            )
+        if name in on_bound and name in bounds.model.weights:  # perhaps on its cap
+            lower = value if np.isinf(lower) and value < min(upper, 0) else lower
+            upper = value if np.isinf(upper) and value > max(lower, 0) else upper
+        parameters.add(name, value, vary=lower < upper)
+        if lower < upper and not bounds.wraps(name) and name not in constraints:
+            parameters[name].set(min=float(lower), max=float(upper))
+    for name, expression in constraints.items():
+        if name not in parameters:
+            raise ValueError(f"There is no {name!r} to constrain, only {list(parameters)}.")
+        parameters[name].set(expr=expression)
+    return parameters
+
+
+def _poisson_model() -> type:
+    import lmfit
+
+    class PoissonModel(lmfit.Model):
+        def _residual(self, params: Any, data: np.ndarray, weights: Any, **kws: Any) -> np.ndarray:
+            observed, rate = torch.tensor(data), torch.tensor(self.eval(params, **kws))
+            size = deviance(observed, rate.clamp(min=1e-12 * data.mean())).clamp(min=0).sqrt()
+            return ((observed - rate).sign() * size).numpy() * weights
+
+    return PoissonModel
 
 
 def _function(model: Model, space: Space) -> Callable[..., np.ndarray]:

@@ -1,11 +1,47 @@
 """Check the options that say where and how to work."""
 
 import re
+from dataclasses import dataclass
 from numbers import Integral, Real
 
 import torch
+from tqdm.auto import tqdm
+
+from tuningfit._engine.grid import CELLS
 
 _PREFIXES = " kmgt"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """The keywords of `fit` that every verb which fits passes on."""
+
+    refine: str | None = "batched"
+    starts: int | None = None
+    max_iterations: int = 300
+    device: str | torch.device | None = None
+    max_memory: float | str | None = None
+    progress: bool | None = None
+
+    def __post_init__(self) -> None:
+        require_choice("refine", self.refine, ["batched", "lmfit", None])
+        require_count("max_iterations", self.max_iterations)
+        require_count("starts", 1 if self.starts is None else self.starts, CELLS)
+
+
+def progress_bar(units: int, progress: bool | None) -> tqdm:
+    hidden = None if progress is None else not progress
+    return tqdm(total=units, unit="unit", disable=hidden, delay=0 if progress else 2)
+
+
+def require_choice(name: str, value: object, choices: list[str | None]) -> None:
+    if value not in choices:
+        raise ValueError(f"{name} must be one of {choices}, not {value!r}.")
+
+
+def require_share(name: str, value: float, most: float = 1.0) -> None:
+    if not (isinstance(value, Real) and 0 < value < most):
+        raise ValueError(f"{name} must be above 0 and below {most:g}, not {value!r}.")
 
 
 def resolve_device(device: str | torch.device | None) -> torch.device:

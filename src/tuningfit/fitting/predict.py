@@ -2,21 +2,21 @@
 
 import json
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
 import xarray as xr
 
+from tuningfit.fitting.measurements import Likelihood, require_likelihood
 from tuningfit.fitting.options import require_count
 from tuningfit.fitting.responses import REPEAT, STIMULUS, as_numpy, broadcast, unit_dims
-from tuningfit.fitting.results import variable_names
 from tuningfit.fitting.stimuli import feature_values, make_curve, require_pair
-from tuningfit.models import Model
+from tuningfit.models import Model, Setting
 from tuningfit.spaces import Space
 
-_BLOCK_ELEMENTS = 2**17
 Rng = int | np.random.Generator | None
 
 
@@ -37,18 +37,19 @@ def predict(model: Model, space: Space, params: Mapping[Any, Any]) -> xr.DataArr
     -------
     xarray.DataArray
         With dims ``(*units, stimulus)``, and the features as coordinates. Units with NaN parameters
-        are NaN.
+        are NaN. A Poisson fit predicts rates, which are never negative.
     """
     require_pair(model, space)
-    _warn_of_another_model(model, space, params)
+    fitted = json.loads(getattr(params, "attrs", {}).get("provenance", "{}"))
+    if "model" in fitted:
+        model = _as_fitted(model, space, fitted)
     table = _parameter_table(model, params)
     values = torch.tensor(table.values.reshape(len(table), -1))
-    curve = make_curve(model, space, feature_values(model, space), values.new_zeros(0))
-    output = torch.empty(values.shape[1], len(space), dtype=torch.float64)
-    block, count = max(1, _BLOCK_ELEMENTS // len(space)), len(model.nonlinear)
+    curve = make_curve(model, space, feature_values(model.features, space), values.new_zeros(0))
     with torch.no_grad():
-        for rows, part in zip(output.split(block), values.split(block, dim=1), strict=True):
-            rows.copy_(curve.response(part[:count], part[count:]))
+        output = curve.response(values[: len(model.nonlinear)], values[len(model.nonlinear) :])
+    if fitted.get("likelihood") == "poisson":
+        output.clamp_(min=0)
     template = table.isel(parameter=0, drop=True)
     predicted = xr.DataArray(
         output.numpy().reshape(*template.shape, len(space)),
@@ -67,10 +68,12 @@ def simulate(
     params: Mapping[Any, Any],
     *,
     noise: Any = 0.0,
+    likelihood: Likelihood = "gaussian",
+    exposure: Any = None,
     repeats: int | None = None,
     rng: Rng = None,
 ) -> xr.DataArray:
-    """Return `predict`'s responses with Gaussian noise.
+    """Return `predict`'s responses with Gaussian noise, or as Poisson counts.
 
     Parameters
     ----------
@@ -79,6 +82,10 @@ def simulate(
     noise : float or DataArray
         The noise's standard deviation, in the responses' unit. A DataArray may vary by unit or
         stimulus.
+    likelihood : {"gaussian", "poisson"}
+        With ``"poisson"``, draw counts with the predicted rates. These take no ``noise``.
+    exposure : float or DataArray, optional
+        For how long each count is collected. By default 1.
     repeats : int, optional
         The length of a ``repeat`` dim to add, with independent noise.
     rng : int or numpy.random.Generator, optional
@@ -89,12 +96,21 @@ def simulate(
     xarray.DataArray
         With dims ``(*units, stimulus)``, or ``(*units, repeat, stimulus)``.
     """
+    require_likelihood(likelihood, exposure)
     clean = predict(model, space, params)
     if repeats is not None:
         require_count("repeats", repeats)
         clean = clean.expand_dims({REPEAT: repeats}, axis=-2)
     if not np.all(np.asarray(noise) >= 0):
         raise ValueError("noise is a standard deviation, and cannot be negative or NaN.")
+    if likelihood == "poisson":
+        if np.any(noise):
+            raise ValueError("Poisson counts have their own noise, so leave noise= out.")
+        means = clean.values * broadcast("exposure", 1 if exposure is None else exposure, clean)
+        if (means < 0).any():
+            raise ValueError("Rates and exposures cannot be negative. Raise the baseline.")
+        counts = np.random.default_rng(rng).poisson(np.nan_to_num(means))
+        return clean.copy(data=np.where(np.isnan(means), np.nan, counts))
     values = np.random.default_rng(rng).standard_normal(clean.shape)
     values *= broadcast("noise", noise, clean)
     values += clean.values
@@ -109,8 +125,8 @@ def _parameter_table(model: Model, params: Mapping[Any, Any]) -> xr.DataArray:
     missing = [name for name in model.parameters if name not in given]
     if missing:
         raise ValueError(f"{model.name} needs values for {missing}, which params lacks.")
-    unknown = [name for name in params if name not in variable_names(model)]
-    if unknown and not isinstance(params, xr.Dataset):
+    unknown = [name for name in params if name not in (*model.parameters, *model.derived)]
+    if unknown and "r2" not in params and not isinstance(params, xr.Dataset):
         raise ValueError(f"{model.name} has no {unknown}. It has {list(model.parameters)}.")
 
     arrays = {n: given[n] for n in model.parameters if isinstance(given[n], xr.DataArray)}
@@ -127,15 +143,29 @@ def _parameter_table(model: Model, params: Mapping[Any, Any]) -> xr.DataArray:
     return xr.DataArray(np.array(rows, float), dims=("parameter", *like.dims), coords=like.coords)
 
 
-def _warn_of_another_model(model: Model, space: Space, params: Mapping[Any, Any]) -> None:
-    if "provenance" not in getattr(params, "attrs", {}):
-        return
-    fitted = json.loads(params.attrs["provenance"])  # type: ignore[attr-defined]
+def _as_fitted(model: Model, space: Space, fitted: Mapping[str, Any]) -> Model:
+    """Check a model against a result's provenance, and give it the settings that were used."""
     if fitted["model"] != model.name:
         message = f"These parameters were fitted with {fitted['model']}, not {model.name}."
         warnings.warn(message, stacklevel=3)
-    elif fitted["settings"] != model.settings_in(space):
+        return model
+    if list(fitted["bounds"]) != list(model.parameters):
         raise ValueError(
-            f"These parameters were fitted with {fitted['settings']}, but this space has "
-            f"{model.settings_in(space)}. Give the features in the unit that was fitted."
+            f"This result has the parameters {list(fitted['bounds'])}, but the model has "
+            f"{list(model.parameters)}. Make the model as it was made for the fit."
         )
+    if fitted["features"] != list(model.features):
+        message = f"These parameters were fitted to {fitted['features']}, not {model.features}."
+        warnings.warn(message, stacklevel=3)
+    cycles = [space.cycle(name) for name in model.features]
+    if fitted["cycles"] != cycles:
+        raise ValueError(
+            f"These parameters were fitted with cycles of {fitted['cycles']}, but this space has "
+            f"{cycles}. Give the features in the unit that was fitted."
+        )
+    settings = fitted["settings"]
+    return replace(model, settings={n: Setting(_always(settings[n])) for n in model.settings})
+
+
+def _always(value: float) -> Callable[[Space], float]:
+    return lambda _: value

@@ -2,10 +2,11 @@
 
 import math
 import re
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 import xarray as xr
 
@@ -34,6 +35,8 @@ def labelled(responses: Any, space: Space) -> xr.DataArray:
     """Return responses with dims (*units, repeat, stimulus), checked against the space."""
     if isinstance(responses, xr.Dataset):
         raise TypeError(f"Pass one variable of this Dataset: one of {list(responses.data_vars)}.")
+    if isinstance(responses, pd.DataFrame | pd.Series):
+        responses = _from_pandas(responses)
     if not isinstance(responses, xr.DataArray):
         values = as_numpy(responses)
         if values.ndim == 0:
@@ -44,12 +47,24 @@ def labelled(responses: Any, space: Space) -> xr.DataArray:
             f"Responses must be real numbers, with NaN where missing, not {responses.dtype}."
         )
     _check_dims(responses, len(space))
-    _check_features(responses, space)
+    check_features("Responses", responses, space)
     if REPEAT not in responses.dims:
         responses = responses.drop_vars(REPEAT, errors="ignore").expand_dims(REPEAT)
     if not responses.sizes[REPEAT]:
         raise ValueError("The responses have a 'repeat' dim of length 0.")
     return responses.transpose(..., REPEAT, STIMULUS)
+
+
+def _from_pandas(table: pd.DataFrame | pd.Series) -> xr.DataArray:
+    """Keep a table's labels: rows are units and columns are stimuli."""
+    *rows, columns = table.axes
+    labelled = xr.DataArray(table.to_numpy(), dims=[*unit_dims(len(rows)), STIMULUS])
+    for index in rows:
+        named = isinstance(index.name, str)
+        labelled = labelled.assign_coords(unit=index.to_flat_index().to_numpy())
+        labelled = labelled.rename(unit=index.name) if named else labelled
+    levels = {n: (STIMULUS, columns.get_level_values(n).to_numpy()) for n in columns.names if n}
+    return labelled.assign_coords(levels or {STIMULUS: columns.to_numpy()})
 
 
 def _check_dims(responses: xr.DataArray, stimuli: int) -> None:
@@ -73,35 +88,41 @@ def _check_dims(responses: xr.DataArray, stimuli: int) -> None:
             )
 
 
-def _check_features(responses: xr.DataArray, space: Space) -> None:
+def check_features(what: str, responses: xr.DataArray, space: Space) -> None:
+    """Check any coordinates that give the stimuli's features against the space."""
     for name in space.names:
         expected = space[name]
         if expected.ndim > 1:
             continue
         if name in responses.coords:
-            given = responses[name].broadcast_like(responses[STIMULUS]).transpose(..., STIMULUS)
-            if STIMULUS not in responses[name].dims or given.dtype.kind not in "iuf":
+            if STIMULUS not in responses[name].dims:
                 continue
+            given = _numeric(responses[name].transpose(..., STIMULUS).values)
         elif _stimulus_labels_are(responses, expected):
-            given = responses[STIMULUS]
+            given = _numeric(responses[STIMULUS].values)
         else:
             continue
-        differs = _differs(given.values, expected, space.cycle(name))
+        differs = _differs(given, expected, space.cycle(name))
         if differs.any():
             place = tuple(np.argwhere(differs)[0])
             raise ValueError(
-                f"Responses and space disagree on {name!r}: stimulus {place[-1]} has "
-                f"{given.values[place]:g} in the responses and {expected[place[-1]]:g} in the "
+                f"{what} and space disagree on {name!r}: stimulus {place[-1]} has "
+                f"{given[place]:g} in the {what.lower()} and {expected[place[-1]]:g} in the "
                 "space. Give both the same stimulus order and unit."
             )
 
 
+def _numeric(labels: np.ndarray) -> np.ndarray:
+    """Return labels as numbers, with NaN for those that are not."""
+    if labels.dtype.kind in "iuf":
+        return labels
+    return pd.to_numeric(labels.astype(str).ravel(), errors="coerce").reshape(labels.shape)
+
+
 def _stimulus_labels_are(responses: xr.DataArray, feature: np.ndarray) -> bool:
     """Tell whether the stimulus labels are this feature's values, in some order."""
-    labels = responses[STIMULUS].values
-    if labels.dtype.kind not in "iuf":
-        return False
-    counting = labels.dtype.kind != "f" and (np.diff(np.sort(labels)) == 1).all()
+    labels = _numeric(responses[STIMULUS].values)
+    counting = labels.dtype.kind != "f" and (np.diff(labels) == 1).all()
     return not counting and not _differs(np.sort(labels), np.sort(feature), None).any()
 
 
@@ -125,16 +146,37 @@ class Units:
             errors="ignore",
         )
 
-    def batches(self, size: int) -> Iterator[slice]:
+    def batches(self, size: int) -> Iterator[np.ndarray]:
         for start in range(0, self.size, size):
-            yield slice(start, min(start + size, self.size))
+            yield np.arange(start, min(start + size, self.size))
 
-    def take(self, array: np.ndarray, batch: slice) -> np.ndarray:
+    def take(self, array: np.ndarray, batch: np.ndarray) -> np.ndarray:
         """Copy a batch from an array that starts with the unit axes, as native float64."""
         if not self.shape:
-            return np.array(array[None], dtype=np.float64, order="C")
-        index = np.unravel_index(np.arange(batch.start, batch.stop), self.shape)
-        return np.ascontiguousarray(array[index], dtype=np.float64)
+            return np.ascontiguousarray(array[None][batch], dtype=np.float64)
+        return np.ascontiguousarray(array[np.unravel_index(batch, self.shape)], dtype=np.float64)
+
+    def dataset(self, variables: Mapping[str, np.ndarray], **leading: Any) -> xr.Dataset:
+        """Label flat arrays (unit,), and those with the one ``leading`` dim in front."""
+        self.require_free([*variables, *leading])
+        labelled = {
+            name: (
+                (*list(leading)[: values.ndim - 1], *self.dims),
+                values.reshape(values.shape[:-1] + self.shape),
+            )
+            for name, values in variables.items()
+        }
+        return xr.Dataset(labelled, coords=self.template.coords).assign_coords(leading)
+
+    def require_free(self, names: Sequence[str]) -> None:
+        """Check that a result can have these variables."""
+        taken = [*names, *{*self.dims, *self.template.coords}]
+        for name in names:
+            if taken.count(name) > 1:
+                raise ValueError(
+                    f"The result will have a variable {name!r}, but a dim, coordinate or derived "
+                    "value has that name already. Rename it."
+                )
 
 
 def broadcast(what: str, values: Any, like: xr.DataArray) -> np.ndarray:
@@ -146,9 +188,16 @@ def broadcast(what: str, values: Any, like: xr.DataArray) -> np.ndarray:
             raise ValueError(
                 f"{what} has shape {np.shape(values)}, which does not match {dict(like.sizes)}."
             ) from None
-    if not set(values.dims) <= set(like.dims):
+    if values.dims == ("dim_0",) and like.ndim == 1:  # a Series whose index has no name
+        values = values.rename(dim_0=like.dims[0])
+    selected = {d: like[d].values for d in values.indexes if d in like.coords and not like[d].ndim}
+    if not set(values.dims) <= {*like.dims, *selected}:
         raise ValueError(f"{what} has dims {values.dims}, but may only have {like.dims}.")
+    for dim, size in values.sizes.items():
+        if dim not in values.indexes and size != like.sizes.get(dim, size):
+            raise ValueError(f"{what} has {size} entries along {dim!r}, not {like.sizes[dim]}.")
     try:
+        values = values.sel(selected)
         for dim in set(values.dims) & set(values.indexes) & set(like.indexes):
             if not values.indexes[dim].equals(like.indexes[dim]):
                 values = values.sel({dim: like.indexes[dim].values})
@@ -159,24 +208,3 @@ def broadcast(what: str, values: Any, like: xr.DataArray) -> np.ndarray:
         )
     except (KeyError, ValueError) as error:
         raise ValueError(f"{what} does not match the responses: {error}") from None
-
-
-def observation_weights(weights: Any, given: Any, responses: xr.DataArray) -> np.ndarray | None:
-    """Return a view of the weights that is shaped like the `labelled` responses."""
-    if weights is None:
-        return None
-    if not isinstance(weights, xr.DataArray):
-        weights = as_numpy(weights)
-        if weights.ndim <= 1:
-            weights = xr.DataArray(weights, dims=[STIMULUS][: weights.ndim])
-        else:  # axes are as in the responses that the user gave
-            like = given if isinstance(given, xr.DataArray) else responses.isel({REPEAT: 0})
-            weights = xr.DataArray(broadcast("weights", weights, like), dims=like.dims)
-    lowest, highest = (
-        reduce(weights.values, axis=None) for reduce in (np.fmin.reduce, np.fmax.reduce)
-    )
-    if not (lowest >= 0 and highest < np.inf):
-        raise ValueError(
-            f"weights must be finite and not negative, but run from {lowest} to {highest}."
-        )
-    return broadcast("weights", weights, responses)

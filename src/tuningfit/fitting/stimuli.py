@@ -1,5 +1,6 @@
 """Bind a model to the stimuli of a space."""
 
+import inspect
 from collections.abc import Sequence
 
 import numpy as np
@@ -15,22 +16,27 @@ from tuningfit.spaces import Space
 def require_pair(model: object, space: object) -> None:
     """Check that the first two arguments of a verb are a model and a space that it can read."""
     if not isinstance(model, Model):
+        hint = f" Call it: {model.__name__}(...)." if inspect.isfunction(model) else ""
         raise TypeError(
             "The first argument must be a model, such as models.TunedTiming() or one made by "
-            f"models.define, not {type(model).__name__}."
+            f"models.define, not {type(model).__name__}.{hint}"
         )
+    model.bind(require_space(space))
+
+
+def require_space(space: object) -> Space:
     if not isinstance(space, Space):
         raise TypeError(
-            "The second argument must be a space, such as spaces.Features(speed=...), "
+            "The stimuli must be a space, such as spaces.Features(speed=...), "
             f"not {type(space).__name__}."
         )
-    model.bind(space)
+    return space
 
 
-def feature_values(model: Model, space: Space) -> list[np.ndarray]:
-    """Return the features that the model reads, with circular ones inside their first cycle."""
+def feature_values(names: Sequence[str], space: Space) -> list[np.ndarray]:
+    """Return these features, with circular ones inside their first cycle."""
     values = []
-    for name in model.features:
+    for name in names:
         cycle = space.cycle(name)
         if np.isnan(space[name]).any():
             raise ValueError(
@@ -41,7 +47,7 @@ def feature_values(model: Model, space: Space) -> list[np.ndarray]:
     return values
 
 
-def _distinct(
+def distinct_stimuli(
     features: Sequence[np.ndarray], count: int
 ) -> tuple[list[np.ndarray], np.ndarray | None]:
     """Return the features without repeats, and which of those each stimulus is, if any repeats."""
@@ -72,9 +78,9 @@ def make_curve(
 def pooled_curve(model: Model, space: Space, box: Box) -> tuple[Curve, Tensor | None]:
     """Return the curve at distinct stimuli and, if any repeats, which of those each stimulus is."""
     example = (box.lower + box.upper) / 2
-    features = feature_values(model, space)
+    features = feature_values(model.features, space)
     whole = make_curve(model, space, features, example[:, 0], box.free)
-    distinct, inverse = _distinct(features, len(space))
+    distinct, inverse = distinct_stimuli(features, len(space))
     if inverse is None:
         return whole, None
     curve = make_curve(model, space, distinct, example[:, 0], box.free)

@@ -5,12 +5,11 @@ import os
 import tempfile
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import xarray as xr
 
 from tuningfit.fitting.results import FORMAT_VERSION
-
-_TEXT = ("status", "at_bound", "unidentified")
 
 
 def save(result: xr.Dataset, path: str | os.PathLike[str]) -> None:
@@ -35,6 +34,11 @@ def save(result: xr.Dataset, path: str | os.PathLike[str]) -> None:
         if isinstance(result.indexes.get(dim), pd.MultiIndex)
     }
     stored = result.reset_index(list(stacked)).drop_encoding()
+    for name, coordinate in list(stored.coords.items()):
+        if isinstance(coordinate.dtype, pd.api.extensions.ExtensionDtype):
+            stored.coords[name] = coordinate.dims, np.asarray(coordinate), coordinate.attrs
+        elif not coordinate.ndim and isinstance(coordinate.item(), tuple):
+            del stored.coords[name]  # one entry of a stacked dim, whose levels say the same
     stored = stored.assign_attrs(format_version=json.dumps(FORMAT_VERSION))
     if stacked:
         stored.attrs["stacked"] = json.dumps(stacked)
@@ -70,5 +74,5 @@ def load(path: str | os.PathLike[str]) -> xr.Dataset:
             f"{path} has format version {stated}, but this tuningfit reads up to "
             f"{FORMAT_VERSION}. Upgrade tuningfit."
         )
-    result = result.assign({name: result[name].astype(object) for name in _TEXT if name in result})
+    result = result.assign({n: v.astype(object) for n, v in result.items() if v.dtype.kind == "U"})
     return result.set_index(json.loads(result.attrs.pop("stacked", "{}")))

@@ -5,10 +5,12 @@ from tuningfit.models._define import define
 from tuningfit.models._gaussian import AnisotropicGaussian, Gaussian, LogGaussian
 from tuningfit.models._model import Model
 from tuningfit.models._monotonic import Constant, NakaRushton, PowerLaw, Sigmoid
-from tuningfit.models._parameters import Parameter, Setting, Weight
+from tuningfit.models._parameters import Angle, Parameter, Setting, Weight
+from tuningfit.models._sum import Sum
 from tuningfit.models._timing import MonotonicTiming, TunedTiming
 
 __all__ = [
+    "Angle",
     "AnisotropicGaussian",
     "Constant",
     "DirectionTuning",
@@ -21,6 +23,7 @@ __all__ = [
     "PowerLaw",
     "Setting",
     "Sigmoid",
+    "Sum",
     "TunedTiming",
     "VonMises",
     "Weight",

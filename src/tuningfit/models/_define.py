@@ -7,7 +7,7 @@ from typing import Any
 from tuningfit.models._model import Model
 from tuningfit.models._parameters import Parameter, Setting, Weight
 
-_RESERVED = ("baseline", "r2", "status", "at_bound", "unidentified")
+_RESERVED = ("baseline", "r2", "dispersion", "status", "at_bound", "unidentified")
 
 
 def define(

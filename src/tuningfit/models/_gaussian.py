@@ -8,7 +8,7 @@ from torch import Tensor
 
 from tuningfit.models._define import define
 from tuningfit.models._model import Model
-from tuningfit.models._parameters import Parameter
+from tuningfit.models._parameters import Angle, Parameter
 from tuningfit.models._ranges import (
     PEAK,
     centers,
@@ -19,7 +19,7 @@ from tuningfit.models._ranges import (
     widths,
 )
 
-HALF_HEIGHT = math.sqrt(2 * math.log(2))  # in standard deviations from the centre
+HALF_WIDTH = math.sqrt(2 * math.log(2))  # at half height, in standard deviations
 
 
 def Gaussian(feature: str) -> Model:
@@ -37,7 +37,7 @@ def Gaussian(feature: str) -> Model:
     def Gaussian(x: Tensor, *, center: Tensor, sigma: Tensor) -> Tensor:
         return torch.exp(((x - center) * (1 / sigma)) ** 2 * -0.5)
 
-    return Gaussian.with_derived(fwhm=lambda sigma: 2 * HALF_HEIGHT * sigma)
+    return Gaussian.with_derived(fwhm=lambda sigma: 2 * HALF_WIDTH * sigma)
 
 
 def LogGaussian(feature: str, offset: bool = False) -> Model:
@@ -77,7 +77,7 @@ def LogGaussian(feature: str, offset: bool = False) -> Model:
         return torch.exp((distance * (1 / sigma)) ** 2 * -0.5) * (shifted != 0).to(x.dtype)
 
     def fwhm(center: Tensor, sigma: Tensor, offset: Tensor | float = 0.0) -> Tensor:
-        return 2 * (center + offset) * torch.sinh(HALF_HEIGHT * sigma)
+        return 2 * (center + offset) * torch.sinh(HALF_WIDTH * sigma)
 
     return LogGaussian.with_derived(fwhm=fwhm)
 
@@ -117,5 +117,5 @@ def AnisotropicGaussian(a: str, b: str) -> Model:
     return AnisotropicGaussian.with_derived(
         sigma_major=lambda **p: axes(**p)[0],
         sigma_minor=lambda **p: axes(**p)[1],
-        angle=lambda **p: axes(**p)[2],
+        angle=Angle(lambda **p: axes(**p)[2], cycle=180.0),
     )

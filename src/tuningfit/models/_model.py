@@ -1,16 +1,18 @@
 """A model: a function with named parameters and their bounds."""
 
+import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 import torch
 import xarray as xr
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from tuningfit.models._parameters import Exchange, Parameter, Setting, Weight
+from tuningfit.models._parameters import Angle, Exchange, Number, Parameter, Setting, Weight
 from tuningfit.spaces import Space
 
 Limit = np.ndarray | xr.DataArray | None
@@ -31,7 +33,9 @@ class Model:
     settings: Mapping[str, Setting]
     limits: Mapping[str, tuple[Limit, Limit]] = field(default_factory=dict)
     derived: Mapping[str, Callable[..., Tensor]] = field(default_factory=dict)
-    exchange: Exchange | None = None
+    derived_cycles: Mapping[str, Number] = field(default_factory=dict)
+    exchanges: tuple[Exchange, ...] = ()
+    terms: tuple["Model", ...] = ()  # of a sum
 
     @property
     def linear(self) -> tuple[str, ...]:
@@ -76,12 +80,30 @@ class Model:
             if lower is None or upper is None or per_unit(lower) or per_unit(upper):
                 continue
             if lower > upper:
-                raise ValueError(f"The lower bound of {name} is above its upper bound: {pair}.")
+                circular = name in self.nonlinear and self.nonlinear[name].scale == "circular"
+                hint = " To cross zero, start below it, as in (-30, 30)." if circular else ""
+                raise ValueError(
+                    f"The lower bound of {name} is above its upper bound: {pair}.{hint}"
+                )
         return replace(self, limits=limits)
 
-    def with_derived(self, **formulas: Callable[..., Tensor]) -> Self:
+    def with_derived(self, **formulas: Callable[..., Tensor] | Angle) -> Self:
         """Report more values. Each formula names the parameters that it needs as arguments."""
-        return replace(self, derived={**self.derived, **formulas})
+        derived, cycles = dict(self.derived), dict(self.derived_cycles)
+        for name, formula in formulas.items():
+            if isinstance(formula, Angle):
+                cycles[name], formula = formula.cycle, formula.formula
+            for argument in inspect.signature(formula).parameters.values():
+                needed = argument.default is argument.empty and argument.kind < argument.VAR_KEYWORD
+                if needed and argument.name not in self.settings:
+                    self._require_parameter(argument.name)
+            derived[name] = formula
+        return replace(self, derived=derived, derived_cycles=cycles)
+
+    def derive(self, space: Space, parameters: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        """Return the derived values for some parameters."""
+        known = {**parameters, **self.settings_in(space)}
+        return {name: call_by_name(formula, known) for name, formula in self.derived.items()}
 
     def with_exchange(self, larger: str, smaller: str, *, turning: str) -> Self:
         """Declare that swapping two parameters equals turning a circular one by half its cycle.
@@ -92,7 +114,7 @@ class Model:
             self._require_parameter(name)
         if turning not in self.nonlinear or self.nonlinear[turning].scale != "circular":
             raise ValueError(f'{turning} must be a Parameter with scale="circular".')
-        return replace(self, exchange=Exchange(larger, smaller, turning))
+        return replace(self, exchanges=(*self.exchanges, Exchange(larger, smaller, turning)))
 
     def bind(self, space: Space) -> Callable[[Sequence[Tensor], Sequence[Tensor]], list[Tensor]]:
         """Return ``(features, nonlinear parameters) -> components`` for a space."""
@@ -107,7 +129,12 @@ class Model:
 
         def components(features: Sequence[Tensor], parameters: Sequence[Tensor]) -> list[Tensor]:
             named = dict(zip(self.nonlinear, parameters, strict=True))
-            output = self.function(*features, **named, **settings)
+            try:
+                output = self.function(*features, **named, **settings)
+            except RuntimeError as error:
+                if "numpy()" in str(error):
+                    raise TypeError(f"{self.name} calls NumPy: use torch throughout.") from error
+                raise
             found: list[Any] = list(output) if isinstance(output, tuple | list) else [output]
             if not all(torch.is_tensor(component) for component in found):
                 raise TypeError(f"{self.name} must return torch tensors: use torch, not NumPy.")
@@ -122,7 +149,7 @@ class Model:
 
     def settings_in(self, space: Space) -> dict[str, float]:
         """Return the value of each `Setting` in a space."""
-        return {name: setting.read(space) for name, setting in self.settings.items()}
+        return {name: np.asarray(s.read(space)).item() for name, s in self.settings.items()}
 
     def _require_parameter(self, name: str) -> None:
         if name not in self.parameters:
@@ -142,6 +169,13 @@ class Model:
         return name
 
 
+def call_by_name(formula: Callable[..., Tensor], known: Mapping[str, Any]) -> Tensor:
+    arguments = inspect.signature(formula).parameters
+    if any(argument.kind is argument.VAR_KEYWORD for argument in arguments.values()):
+        return formula(**known)
+    return formula(**{name: known[name] for name in arguments if name in known})
+
+
 def per_unit(limit: Limit) -> bool:
     return limit is not None and limit.ndim > 0
 
@@ -155,6 +189,8 @@ def _show(limit: Limit) -> str:
 def _as_limit(name: str, value: Any) -> Limit:
     if value is None:
         return None
+    if isinstance(value, pd.Series) and not isinstance(value.index, pd.RangeIndex):
+        value = xr.DataArray(value)
     try:
         limit = value.astype(float) if isinstance(value, xr.DataArray) else np.array(value, float)
     except (TypeError, ValueError):

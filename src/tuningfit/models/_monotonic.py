@@ -11,6 +11,8 @@ from tuningfit.models._parameters import Parameter, Weight
 from tuningfit.models._ranges import centers, levels, log_centers, log_levels, log_or_zero, widths
 from tuningfit.spaces import Space
 
+_STEP = Weight(height=1.0)
+
 
 def Sigmoid(feature: str) -> Model:
     """The response ``amplitude / (1 + exp(-(x - center) / width)) + baseline``.
@@ -24,7 +26,7 @@ def Sigmoid(feature: str) -> Model:
     """
     width = widths(levels(feature), finest=1 / 10)
 
-    @define(feature, center=centers(levels(feature)), width=width, amplitude=Weight())
+    @define(feature, center=centers(levels(feature)), width=width, amplitude=_STEP)
     def Sigmoid(x: Tensor, *, center: Tensor, width: Tensor) -> Tensor:
         return torch.sigmoid((x - center) * (1 / width))
 
@@ -42,7 +44,9 @@ def NakaRushton(feature: str) -> Model:
         The name of ``x``, such as contrast, which is never negative.
     """
 
-    @define(feature, half=log_centers(log_levels(feature)), exponent=Parameter(0.25, 10, "log"))
+    half = log_centers(log_levels(feature))
+
+    @define(feature, half=half, exponent=Parameter(0.25, 10, "log"), amplitude=_STEP)
     def NakaRushton(x: Tensor, *, half: Tensor, exponent: Tensor) -> Tensor:
         return torch.sigmoid(exponent * (log_or_zero(x) - torch.log(half))) * (x != 0).to(x.dtype)
 
@@ -60,11 +64,11 @@ def PowerLaw(feature: str) -> Model:
         The name of ``x``, which is never negative.
     """
 
-    def least(space: Space) -> float:
+    def checked_lower(space: Space) -> float:
         log_levels(feature)(space)  # refuses negative and circular features
         return 0.02
 
-    @define(feature, exponent=Parameter(least, 5.0, scale="log"))
+    @define(feature, exponent=Parameter(checked_lower, 5.0, scale="log"))
     def PowerLaw(x: Tensor, *, exponent: Tensor) -> Tensor:
         return torch.exp(exponent * log_or_zero(x)) * (x != 0).to(x.dtype)
 

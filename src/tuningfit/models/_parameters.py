@@ -5,6 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal, get_args
 
+from torch import Tensor
+
 from tuningfit.spaces import Space
 
 Number = float | Callable[[Space], float]
@@ -83,6 +85,22 @@ class Setting:
     """
 
     read: Callable[[Space], float]
+
+
+@dataclass(frozen=True)
+class Angle:
+    """A derived value that wraps around, so that its intervals do too.
+
+    Parameters
+    ----------
+    formula : callable
+        Takes the parameters that it names.
+    cycle : float or callable
+        One full turn, or a function of the space that returns it.
+    """
+
+    formula: Callable[..., Tensor]
+    cycle: Number
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """The base of all spaces, and the space of plain named features."""
 
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -48,6 +49,8 @@ class Space:
             name: _as_feature(name, feature.values if isinstance(feature, Circular) else feature)
             for name, feature in features.items()
         }
+        for name, cycle in self._cycles.items():
+            _warn_of_mixed_units(name, self._features[name], cycle)
         lengths = {name: len(values) for name, values in self._features.items()}
         if len(set(lengths.values())) > 1:
             raise ValueError(
@@ -103,6 +106,17 @@ class Features(Space):
 
     def __init__(self, **features: ArrayLike | Circular) -> None:
         super().__init__(features)
+
+
+def _warn_of_mixed_units(name: str, values: Array, cycle: float) -> None:
+    largest, whole = np.nanmax(np.abs(values)), not np.any(4 * values % 1 > 0)
+    if cycle in (180, 360) and largest <= 2 * np.pi and not whole:
+        looks = "radians, but its cycle is in degrees"
+    elif np.isclose(cycle, [np.pi, 2 * np.pi]).any() and largest >= 45 and whole:
+        looks = "degrees, but its cycle is in radians"
+    else:
+        return
+    warnings.warn(f"Feature {name!r} looks like {looks} ({cycle:g}).", stacklevel=4)
 
 
 def _as_feature(name: str, values: ArrayLike) -> Array:
