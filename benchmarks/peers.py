@@ -3,19 +3,23 @@
 import lmfit
 import numpy as np
 from scipy.optimize import least_squares
+from scipy.special import kl_div
 
 from benchmarks.workloads import LOWER, MODEL, UPPER, r2, tuned_timing
 
 
-def lmfit_loop(responses, starts):
+def lmfit_loop(responses, starts, poisson=False):
     def residual(parameters, response):
-        return tuned_timing(list(parameters.valuesdict().values())) - response
+        curve = tuned_timing(list(parameters.valuesdict().values()))
+        if poisson:
+            return np.sign(curve - response) * np.sqrt(2 * kl_div(response, curve + 1e-12).clip(0))
+        return curve - response
 
-    found = []
+    found, lower = [], np.append(LOWER[:-1], 0) if poisson else LOWER
     # lmfit cannot move a parameter that starts on its bound.
-    for response, start in zip(responses, starts.clip(LOWER + 1e-4, UPPER - 1e-4), strict=True):
+    for response, start in zip(responses, starts.clip(lower + 1e-4, UPPER - 1e-4), strict=True):
         parameters = lmfit.Parameters()
-        parameters.add_many(*zip(MODEL.parameters, start, [True] * 8, LOWER, UPPER, strict=True))
+        parameters.add_many(*zip(MODEL.parameters, start, [True] * 8, lower, UPPER, strict=True))
         fitted = lmfit.minimize(residual, parameters, args=(response,))
         found.append(list(fitted.params.valuesdict().values()))
     return np.array(found)

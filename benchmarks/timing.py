@@ -21,6 +21,10 @@ def timed(function, *arguments):
     return function(*arguments), time.perf_counter() - start
 
 
+def peak_bytes():
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+
+
 def fastest_equal_optimistix(responses, starts, target):
     """Try its settings, and return the fastest solver that reaches our R2."""
     for max_steps in (10, 15, 20, 25, 30, 40, 60, 256):
@@ -72,16 +76,22 @@ def million():
     rng, responses = np.random.default_rng(0), np.empty((1_000_000, len(SPACE)))
     for block in np.split(responses, 1000):
         block[:] = noisy(len(block), rng)
-    before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    before = peak_bytes()
     result, seconds = timed(partial(tfit.fit, progress=False), MODEL, SPACE, responses)
-    extra = (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) * 1024 - result.nbytes
+    extra = peak_bytes() - before - result.nbytes
     print(f"1,000,000 units: {seconds:.0f} s, {extra / 1e6:.0f} MB beyond data and result")
 
 
-if __name__ == "__main__":
-    parts = {part.__name__: part for part in (against_peers, first_call, other_units, million)}
+def run(*parts):
+    """Run the part named on the command line, or each in a new process so that none is warm."""
+    named = {part.__name__: part for part in parts}
     if sys.argv[1:]:
-        parts[sys.argv[1]]()
+        named[sys.argv[1]]()
     else:
-        for name in parts:  # each in a new process, so that none warms up the next
-            subprocess.run([sys.executable, "-m", "benchmarks.timing", name], check=True)
+        module = sys.modules["__main__"].__spec__.name
+        for name in named:
+            subprocess.run([sys.executable, "-m", module, name], check=True)
+
+
+if __name__ == "__main__":
+    run(against_peers, first_call, other_units, million)

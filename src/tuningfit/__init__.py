@@ -2,23 +2,33 @@
 
 from importlib.metadata import version
 
-from tuningfit import models, spaces, testing
+from tuningfit import cv, models, spaces, stats, testing
 from tuningfit.fitting.fit import fit
 from tuningfit.fitting.lmfit_result import as_lmfit
 from tuningfit.fitting.predict import predict, simulate
 from tuningfit.fitting.results import FitWarning
 from tuningfit.fitting.storage import load, save
+from tuningfit.inference.bootstrap import bootstrap
+from tuningfit.inference.classify import classify
+from tuningfit.inference.compare import compare
+from tuningfit.inference.recovery import recovery
 
 __version__ = version("tuningfit")
 __all__ = [
     "FitWarning",
     "as_lmfit",
+    "bootstrap",
+    "classify",
+    "compare",
+    "cv",
     "fit",
     "load",
     "models",
     "predict",
+    "recovery",
     "save",
     "simulate",
     "spaces",
+    "stats",
     "testing",
 ]

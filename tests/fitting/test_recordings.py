@@ -1,9 +1,9 @@
 import numpy as np
-from scipy import optimize
+from scipy import optimize, stats
 from scipy.io import loadmat
 
 import tuningfit as tfit
-from tests.recordings import mt_speed, v1_direction
+from benchmarks.recordings import mt_speed, selectivity, v1_direction
 
 
 def test_v1_direction_tuning_reaches_scipys_optimum(data):
@@ -48,3 +48,26 @@ def test_no_mt_cell_is_fitted_worse_than_published(data):
     ours = (rates - tfit.predict(model, space, result)) ** 2
     assert (result.status == "ok").all()
     assert (ours.sum(["repeat", "stimulus"]) <= theirs.sum(["repeat", "stimulus"])).all()
+
+
+def test_v1_selectivity_agrees_with_plain_tests_on_the_counts(data):
+    space, counts = v1_direction(data)
+    found = selectivity(space, counts, samples=99)
+    modulated = stats.f_oneway(*counts.values.transpose(2, 1, 0)).pvalue
+    assert (found.kind[modulated < 1e-4] != "unselective").all()
+    assert (found.kind[modulated > 0.2] == "unselective").all()
+    clear = (found.kind != "unselective").values
+    best = np.round(found.center.values / 22.5).astype(int) % 16
+    peak, opposite = (counts.values[range(41), :, at] for at in (best, (best + 8) % 16))
+    uneven = stats.ttest_ind(peak, opposite, axis=1).pvalue
+    assert (found.kind[clear & (uneven < 1e-3)] == "direction").all()
+    assert (found.kind[clear & (uneven > 0.5)] == "orientation").mean() > 0.8
+
+
+def test_mt_verdicts_agree_with_the_published_preferences(data):
+    space, rates = mt_speed(data)
+    verdict = tfit.classify(space, rates)
+    preferred = loadmat(data / "mt_speed" / "fitPara.mat")["fitPara"][:, 4]
+    assert np.mean(verdict.label.values[(preferred > 2) & (preferred < 10)] == "tuned") > 0.8
+    assert np.median(preferred[verdict.direction_speed == "rising"]) > 24
+    assert np.median(preferred[verdict.direction_speed == "falling"]) < 1

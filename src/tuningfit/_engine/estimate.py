@@ -19,6 +19,7 @@ _CONTACT = 1e-6  # this near to a bound, as a share of the range or of the respo
 _SINGULAR = 1e-13  # a variable that the others mimic this closely has no standard error
 # A 95% interval of four standard errors that spans half of the allowed range says little.
 _VAGUE = 1 / 8
+_BOUNDS_PRECISION = 12  # of a position that is anywhere from 0 to 1
 
 
 class Estimates(NamedTuple):
@@ -105,7 +106,9 @@ def _describe(
         stderr[rows] = errors.masked_fill(singular, torch.inf)
         lower, upper = objective.limits(torch.arange(free.shape[1], device=free.device))
         at_bound[rows] = (best.point - lower <= _CONTACT) | (upper - best.point <= _CONTACT)
-        unidentified[rows] = singular | _vague(objective, best, covariance, heights)
+        unidentified[rows] = singular | _vague(
+            objective, best, misfit.variance, free[rows], heights
+        )
 
     failed = best.cost.isinf()
     status = torch.where(best.converged, Status.OK, Status.NOT_CONVERGED)
@@ -121,13 +124,23 @@ def _describe(
     )
 
 
-def _vague(objective: Objective, best: Refined, covariance: Tensor, heights: Tensor) -> Tensor:
+def _vague(
+    objective: Objective, best: Refined, variance: Tensor, free: Tensor, heights: Tensor
+) -> Tensor:
     """Flag variables whose 95% interval is wide, for their bounds or for the responses."""
-    count, errors = objective.nonlinear, diagonal(covariance).sqrt()
+    # A parameter that the data leave open still cannot drag others further than its bounds allow.
+    count, curvature = objective.nonlinear, best.gram[:-1, :-1].clone()
+    diagonal(curvature)[:count] += _BOUNDS_PRECISION * variance
+    errors = (diagonal(_invert(curvature, free)[0]) * variance).sqrt()
     sizes = (diagonal(best.gram)[count:-1] / best.gram[-2, -2]).sqrt()
     sizes[:-1].clamp_(min=heights[:, None])
     lowest, highest = objective.targets.values.aminmax(dim=1)
-    return torch.cat([errors[:count] > _VAGUE, 2 * errors[count:] * sizes > highest - lowest])
+    return torch.cat(
+        [
+            errors[:count] ** -2 < _VAGUE**-2 + _BOUNDS_PRECISION,
+            2 * errors[count:] * sizes > highest - lowest,
+        ]
+    )
 
 
 def _invert(curvature: Tensor, free: Tensor) -> tuple[Tensor, Tensor]:

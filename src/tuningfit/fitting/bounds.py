@@ -8,18 +8,18 @@ from tuningfit._engine.box import Box
 from tuningfit.fitting.responses import Units, broadcast
 from tuningfit.models import Model, Weight
 from tuningfit.models._model import per_unit
-from tuningfit.models._parameters import Exchange
+from tuningfit.models._parameters import Exchange, number_in
 from tuningfit.spaces import Space
 
 Pair = tuple[np.ndarray, np.ndarray]
-_WHOLE = 1 - 1e-9
+WHOLE = 1 - 1e-9  # of a cycle, despite rounding
 
 
 class Bounds:
     """Every parameter's bounds, each a scalar or one value per unit."""
 
     def __init__(self, model: Model, space: Space, units: Units, rates: bool = False) -> None:
-        self.model, self.units = model, units
+        self.model, self.space, self.units = model, space, units
         self.defaults = {name: kind.bounds(space) for name, kind in model.nonlinear.items()}
         for name, weight in {**model.weights, "baseline": Weight()}.items():
             self.defaults[name] = weight.lower, weight.upper
@@ -36,15 +36,25 @@ class Bounds:
         lower, upper = self.defaults[name]
         return upper - lower if kind and kind.scale == "circular" else None
 
+    def cycles(self) -> dict[str, float | None]:
+        """Return the cycle, or None, of every parameter and then of every derived value."""
+        cycles = {name: self.cycle(name) for name in self.model.parameters}
+        cycles |= dict.fromkeys(self.model.derived)
+        return cycles | {n: number_in(self.space, c) for n, c in self.model.derived_cycles.items()}
+
+    def log_floor(self, name: str) -> float:
+        """Return where a log scale turns linear, which wastes no candidates near zero."""
+        return self.defaults[name][0] or self.defaults[name][1] / 100
+
     def wraps(self, name: str) -> bool:
         """Tell whether a parameter is circular and may go all the way round in every unit."""
         cycle, (lower, upper) = self.cycle(name), self.pairs[name]
-        return cycle is not None and not np.any(upper - lower < cycle * _WHOLE)
+        return cycle is not None and not np.any(upper - lower < cycle * WHOLE)
 
     def periodic(self, lower: Tensor, upper: Tensor) -> Tensor:
         """Tell which of these bounds (parameter, unit) span a whole cycle."""
         cycles = [self.cycle(name) or np.nan for name in self.model.parameters[: len(lower)]]
-        return upper - lower >= lower.new_tensor(cycles)[:, None] * _WHOLE
+        return upper - lower >= lower.new_tensor(cycles)[:, None] * WHOLE
 
     def batch(self, batch: np.ndarray, device: torch.device) -> tuple[Tensor, Tensor]:
         """Return all lower and upper bounds as (parameter, unit), or (parameter, 1) if shared."""
@@ -74,8 +84,7 @@ class Bounds:
         """Return the box of the nonlinear parameters, which come first in the bounds."""
         names = list(self.model.nonlinear)
         lower, upper = lower[: len(names)], upper[: len(names)]
-        # Below its default range a log scale turns linear, which wastes no candidates near zero.
-        floors = [self.defaults[name][0] or self.defaults[name][1] / 100 for name in names]
+        floors = [self.log_floor(name) for name in names]
         knee = (lower.new_tensor(floors)[:, None] - lower).clamp(min=0)
         log = tuple(kind.scale == "log" for kind in self.model.nonlinear.values())
         ordered = None

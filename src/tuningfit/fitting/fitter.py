@@ -113,6 +113,11 @@ class Fitter:
             response.clamp_(min=0)
         return response if self.stimulus is None else response.index_select(1, self.stimulus)
 
+    def free_parameters(self, batch: np.ndarray) -> Tensor:
+        """Return how many parameters each unit estimates."""
+        lower, upper = self.bounds.batch(batch, self.device)
+        return (lower < upper).sum(0).expand(len(batch))
+
     def _terms(self) -> list[Term]:
         whole, terms = self.problem, []
         features = dict(zip(self.model.features, whole.curve.features, strict=True))

@@ -43,7 +43,7 @@ def predict(model: Model, space: Space, params: Mapping[Any, Any]) -> xr.DataArr
     fitted = json.loads(getattr(params, "attrs", {}).get("provenance", "{}"))
     if "model" in fitted:
         model = _as_fitted(model, space, fitted)
-    table = _parameter_table(model, params)
+    table = parameter_table(model, params)
     values = torch.tensor(table.values.reshape(len(table), -1))
     curve = make_curve(model, space, feature_values(model.features, space), values.new_zeros(0))
     with torch.no_grad():
@@ -117,7 +117,7 @@ def simulate(
     return clean.copy(data=values)
 
 
-def _parameter_table(model: Model, params: Mapping[Any, Any]) -> xr.DataArray:
+def parameter_table(model: Model, params: Mapping[Any, Any]) -> xr.DataArray:
     """Return float64 parameters with dims (parameter, *units)."""
     if not hasattr(params, "keys"):
         raise TypeError(f"params must be a result or a mapping, not {type(params).__name__}.")

@@ -1,9 +1,13 @@
-"""Read the public recordings that the tests fit."""
+"""Read the public recordings in TUNINGFIT_DATA, and print the verdicts on them."""
+
+import os
+from pathlib import Path
 
 import numpy as np
 import xarray as xr
 from scipy.io import loadmat
 
+import tuningfit as tfit
 from tuningfit.spaces import Circular, Features
 
 
@@ -27,3 +31,26 @@ def mt_speed(data):
             trials = cell["response_values"][cell["speed_values"] == speed]
             column[: len(trials)] = trials
     return Features(speed=speeds), xr.DataArray(rates, dims=["cell", "repeat", "stimulus"])
+
+
+def selectivity(space, counts, samples=500):
+    """Each V1 neuron's kind, beside its intervals."""
+    how = {"likelihood": "poisson", "exposure": 2.0}
+    model = tfit.models.DirectionTuning("direction")
+    found = tfit.bootstrap(model, space, counts, samples=samples, rng=0, **how)
+    tuned = tfit.classify(space, counts, **how).label == "tuned"
+    kind = xr.where(found.direction_index_low > 0, "direction", "orientation")
+    return found.assign(kind=kind.where(tuned, "unselective"))
+
+
+if __name__ == "__main__":
+    folder = Path(os.environ["TUNINGFIT_DATA"])
+    v1 = selectivity(*v1_direction(folder))
+    shown = [
+        f"{name}{end}" for name in ("axis", "direction_index") for end in ("", "_low", "_high")
+    ]
+    table = v1[["kind", *shown, "dispersion"]].to_pandas()
+    table.index += 1  # as the recording numbers its neurons
+    print(table.round(2).to_string(), table.kind.value_counts(), table.describe(), sep="\n\n")
+    mt = tfit.classify(*mt_speed(folder)).to_pandas()
+    print(mt.groupby(["label", "direction_speed"]).depth.agg(["size", "median"]).round(2))

@@ -1,0 +1,30 @@
+"""What `classify` calls units of known shape, beside the rule that the better fit wins."""
+
+import warnings
+
+import numpy as np
+import xarray as xr
+
+import tuningfit as tfit
+from benchmarks.families import MONOTONIC, TUNED, two_repeats
+from benchmarks.workloads import SPACE
+
+UNITS = 2000
+MODELS = {"tuned": tfit.models.TunedTiming(), "monotonic": tfit.models.MonotonicTiming()}
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore", tfit.FitWarning)
+    print(f"{'':30}{'tuned':>8}{'monotonic':>11}{'flat':>7}{'better fit is tuned':>21}")
+    for likelihood in ("gaussian", "poisson"):
+        for name, make in (MONOTONIC | TUNED).items():
+            rng = np.random.default_rng(2027)
+            values = two_repeats(make(UNITS, rng), rng, likelihood)
+            responses = xr.DataArray(values, dims=["unit", "repeat", "stimulus"])
+            label = tfit.classify(SPACE, responses, likelihood=likelihood).label.values
+            r2 = tfit.compare(MODELS, SPACE, responses, likelihood=likelihood).r2.values
+            print(
+                f"{likelihood:10}{name:20}{np.mean(label == 'tuned'):8.1%}"
+                f"{np.mean(label == 'monotonic'):11.1%}{np.mean(label == 'flat'):7.1%}"
+                f"{np.mean(r2[0] > r2[1]):21.1%}",
+                flush=True,
+            )

@@ -1,0 +1,1 @@
+"""Verdicts on fits: comparison, classification, intervals and recovery."""

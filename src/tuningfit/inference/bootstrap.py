@@ -1,0 +1,119 @@
+"""Intervals for parameters and derived values, by refitting simulated replications."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+import xarray as xr
+from torch import Tensor
+
+from tuningfit._engine.estimate import Estimates
+from tuningfit._engine.targets import Observations
+from tuningfit.fitting.fitter import Fitter
+from tuningfit.fitting.measurements import Likelihood, Measurements
+from tuningfit.fitting.options import Options, progress_bar, require_count, require_share
+from tuningfit.fitting.predict import Rng
+from tuningfit.fitting.results import Collector
+from tuningfit.fitting.stimuli import require_pair
+from tuningfit.fitting.symmetry import align
+from tuningfit.inference.intervals import intervals, mean_interval
+from tuningfit.inference.resampling import Resampler
+from tuningfit.models import Model
+from tuningfit.spaces import Space
+
+_COPIES = 8  # of a batch's observations, while new ones are drawn
+
+
+def bootstrap(
+    model: Model,
+    space: Space,
+    responses: Any,
+    *,
+    samples: int = 500,
+    level: float = 0.95,
+    rng: Rng = None,
+    likelihood: Likelihood = "gaussian",
+    exposure: Any = None,
+    weights: Any = None,
+    **options: Any,
+) -> xr.Dataset:
+    """Fit a model, and give an interval for every parameter and derived value.
+
+    Each unit's experiment is simulated many times, from its fit and its own noise, and refitted.
+
+    Parameters
+    ----------
+    model, space, responses, likelihood, exposure, weights
+        As in `fit`.
+    samples : int
+        How many times to simulate each unit.
+    level : float
+        The intervals' confidence level.
+    rng : int or numpy.random.Generator, optional
+        The source of randomness.
+    **options
+        `fit`'s ``refine``, ``starts``, ``max_iterations``, ``device``, ``max_memory`` and
+        ``progress``.
+
+    Returns
+    -------
+    xarray.Dataset
+        The result of `fit`, with ``<name>_low`` and ``<name>_high``. A circular value's interval
+        surrounds its estimate, so it may run past either end of the cycle. ``unidentified`` also
+        lists what the intervals show to be so.
+    """
+    require_pair(model, space)
+    require_share("level", level)
+    require_count("samples", samples)
+    if (samples + 1) * (1 - level) / 2 < 1 - 1e-9:
+        least = int(np.ceil(2 / (1 - level) - 1 - 1e-9))
+        raise ValueError(f"A level of {level} needs at least {least} samples, not {samples}.")
+    measurements = Measurements(space, responses, likelihood, weights, exposure)
+    fitter = Fitter(model, measurements, Options(**options), copies=_COPIES)
+    names = [*model.parameters, *model.derived]
+    collector = Collector(fitter, [f"{name}_{end}" for end in ("low", "high") for name in names])
+    rngs = np.random.default_rng(rng).spawn(2)
+    with progress_bar(measurements.units.size, fitter.options.progress) as bar:
+        for batch in measurements.units.batches(max(1, fitter.batch_size // samples)):
+            observations = fitter.observations(batch)
+            found = fitter.fit(observations, batch)
+            values, precision = (part.flatten(1) for part in observations.filled())
+            freedom = precision.sign().sum(1) - fitter.free_parameters(batch)
+            draws = _refits(fitter, batch, observations, found, freedom, samples, rngs)
+            constant = mean_interval(values, precision, level)
+            low, high, vague = intervals(fitter, batch, found, draws, constant, freedom, level)
+            collector.add(batch, found._replace(unidentified=vague), [*low, *high])
+            bar.update(len(batch))
+    return collector.finish(samples=int(samples), level=float(level))
+
+
+def _refits(
+    fitter: Fitter,
+    batch: np.ndarray,
+    observations: Observations,
+    found: Estimates,
+    freedom: Tensor,
+    samples: int,
+    rngs: Sequence[np.random.Generator],
+) -> Tensor:
+    """Return (parameter, unit, sample), each in the form that is nearest to its unit's fit."""
+    fitted = fitter.predict(found.values)
+    resampler = Resampler(observations, fitted, found.dispersion, freedom, fitter.poisson)
+    draws = found.values.new_full((*found.values.shape, samples), torch.nan)
+    usable = found.r2.isfinite().nonzero()[:, 0]
+    if not len(usable):
+        return draws
+    parts = []
+    for units in usable.repeat_interleave(samples).split(fitter.batch_size):
+        owners = batch[units.cpu().numpy()]
+        values = fitter.fit(resampler.draw(units, list(rngs)), owners, quick=True).values
+        align(
+            values,
+            found.values[:, units],
+            fitter.bounds,
+            *fitter.bounds.batch(owners, fitter.device),
+        )
+        parts.append(values)
+    draws[:, usable] = torch.cat(parts, 1).unflatten(1, (-1, samples))
+    return draws

@@ -1,0 +1,163 @@
+"""Say whether each unit is tuned, monotonic or flat."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+import xarray as xr
+
+from tuningfit._engine.budget import plan
+from tuningfit._engine.targets import Observations, Status, summarise
+from tuningfit.fitting.measurements import Likelihood, Measurements
+from tuningfit.fitting.options import parse_memory, progress_bar, require_share, resolve_device
+from tuningfit.fitting.results import report_status, stamped
+from tuningfit.fitting.stimuli import require_space
+from tuningfit.inference.folds import Design
+from tuningfit.inference.halves import split_repeats
+from tuningfit.inference.reversals import Evidence, Reversals
+from tuningfit.spaces import Space
+
+MOST_STIMULI = 2500
+_LEAST_STIMULI = 3
+_HINT = 0.2  # a reversal with a lower p-value than this keeps a unit from being called monotonic
+_COPIES = 24  # of a batch's observations
+_MOST_ELEMENTS = 2**19  # per batch, to stay in cache
+
+
+def classify(
+    space: Space,
+    responses: Any,
+    *,
+    alpha: float = 0.05,
+    fdr: bool = False,
+    min_depth: float = 0.1,
+    features: str | Sequence[str] | None = None,
+    likelihood: Likelihood = "gaussian",
+    exposure: Any = None,
+    weights: Any = None,
+    device: str | torch.device | None = None,
+    max_memory: float | str | None = None,
+    progress: bool | None = None,
+) -> xr.Dataset:
+    """Test whether each unit's response both rises and falls, without assuming its shape.
+
+    Parameters
+    ----------
+    space, responses, likelihood, exposure, weights, device, max_memory, progress
+        As in `fit`. Stimuli have to repeat.
+    alpha : float
+        The greatest chance that a monotonic or flat unit is called tuned.
+    fdr : bool
+        Make ``alpha`` the false discovery rate over all units, by Benjamini and Hochberg's method.
+    min_depth : float
+        A fall of less than this share of the response's range does not count, however reliable.
+    features : str or sequence of str, optional
+        The one or two features to consider, by default all. Any others count as noise.
+
+    Returns
+    -------
+    xarray.Dataset
+        Over the units: ``label`` (``"tuned"``, ``"monotonic"``, ``"flat"`` or ``"undecided"``),
+        ``depth``, ``p_tuned``, ``p_responsive``, ``status``, and for each feature that is not
+        circular, ``direction_<feature>`` (``"rising"``, ``"falling"`` or ``""``).
+    """
+    names = _feature_names(require_space(space), features)
+    require_share("alpha", alpha, 0.5)
+    if not 0 <= min_depth < 1:
+        raise ValueError(f"min_depth is a share of the range, from 0 to 1, not {min_depth!r}.")
+    device = resolve_device(device)
+    measurements = Measurements(space, responses, likelihood, weights, exposure)
+    design, units = Design(measurements, names), measurements.units
+    stimuli, observations = len(design.observations), int(design.observations.sum())
+    _require_repeats(design, names)
+    sizes = plan(parse_memory(max_memory), device, observations, stimuli, 0, _COPIES)
+    reversals = Reversals(design.distinct, [space.cycle(name) for name in names], device)
+    stimulus = torch.tensor(design.stimulus, device=device)
+
+    ways = len(reversals.ways)
+    evidence = Evidence(*(np.empty((*rows, units.size)) for rows in [()] * 2 + [(ways,)] * 3))
+    status = np.empty(units.size, dtype=int)
+    with progress_bar(units.size, progress) as bar:
+        for batch in units.batches(min(sizes.units, 1 + _MOST_ELEMENTS // observations)):
+            observed = Observations(*measurements.take(batch, device), stimulus)
+            halves = split_repeats(observed, stimulus, stimuli)
+            for whole, part in zip(evidence, reversals(halves), strict=True):
+                whole[..., batch] = part
+            codes = summarise(observed, stimuli, torch.tensor(0))[1]
+            few = (halves.weights[0] > 0).sum(0) < _LEAST_STIMULI
+            status[batch] = codes.masked_fill(few & (codes == Status.OK), Status.TOO_FEW).cpu()
+            bar.update(len(batch))
+
+    verdict = _verdict(evidence, reversals.ways, names, status, alpha, fdr, min_depth)
+    verdict["status"] = report_status(status)
+    settings = {"alpha": float(alpha), "fdr": bool(fdr), "min_depth": float(min_depth)}
+    return stamped(units.dataset(verdict), {"features": names, "space": repr(space), **settings})
+
+
+def _feature_names(space: Space, features: str | Sequence[str] | None) -> list[str]:
+    names = [features] if isinstance(features, str) else list(features or space.names)
+    if len(names) > 2 or not all(name in space and space[name].ndim == 1 for name in names):
+        raise ValueError(
+            f"classify takes one or two features with one value per stimulus, not {names}. "
+            f"Choose them from {list(space.names)} with features=."
+        )
+    return [name for name in names if np.ptp(space[name]) != 0] or names
+
+
+def _require_repeats(design: Design, names: list[str]) -> None:
+    stimuli = len(design.observations)
+    if not design.repeated:
+        raise ValueError(
+            "classify needs at least 2 repeats of each stimulus, in a 'repeat' dim or listed in "
+            f"the space, but most values of {names} have 1. Round a continuous feature into bins."
+        )
+    if not _LEAST_STIMULI <= stimuli <= MOST_STIMULI:
+        raise ValueError(
+            f"classify needs {_LEAST_STIMULI} to {MOST_STIMULI} distinct stimuli, but {names} has "
+            f"{stimuli}.{' Round them into bins.' if stimuli > MOST_STIMULI else ''}"
+        )
+
+
+def _verdict(
+    evidence: Evidence,
+    ways: np.ndarray,
+    names: list[str],
+    status: np.ndarray,
+    alpha: float,
+    fdr: bool,
+    min_depth: float,
+) -> dict[str, np.ndarray]:
+    from scipy.special import ndtr, ndtri
+
+    judged, needed = status == Status.OK, -ndtri(alpha)
+    responsive, strength, against, depths, apparent = (
+        np.where(judged, part, np.nan) for part in evidence
+    )
+    # Tuned means that every way of being monotonic fails, so the weakest evidence counts.
+    weakest, depth = np.minimum(against.min(0), responsive), depths.min(0)
+    p_tuned, p_responsive = ndtr(-weakest), ndtr(-responsive)
+    if fdr and judged.any():
+        from scipy.stats import false_discovery_control
+
+        for p in (p_tuned, p_responsive):
+            p[judged] = false_discovery_control(p[judged])
+
+    # A way holds if nothing hints at a reversal, and one of half the response's strength is out.
+    unremarkable = (against < -ndtri(max(_HINT, alpha))) & (against + needed < strength / 2)
+    negligible = (apparent < min_depth) & (np.minimum(against, needed) + needed < strength / 2)
+    holds = (unremarkable | negligible) & ways.any()
+    label = np.full(len(status), "undecided", dtype=object)
+    label[holds.any(0)] = "monotonic"
+    label[(p_tuned <= alpha) & (depth >= min_depth)] = "tuned"
+    label[(p_responsive > alpha) | (status == Status.CONSTANT)] = "flat"
+
+    verdict = {"label": label, "depth": depth, "p_tuned": p_tuned, "p_responsive": p_responsive}
+    refuted = (against >= needed) & (depths >= min_depth)
+    for name, signs in zip(names, ways.T, strict=True):
+        if signs.any():
+            direction = np.full(len(status), "", dtype=object)
+            direction[(label == "monotonic") & refuted[signs < 0].all(0)] = "rising"
+            direction[(label == "monotonic") & refuted[signs > 0].all(0)] = "falling"
+            verdict[f"direction_{name}"] = direction
+    return verdict

@@ -1,0 +1,61 @@
+"""Split each unit's repeats into two halves, and judge noise by how repeats differ."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tuningfit._engine.targets import Observations, by_stimulus, pool
+from tuningfit.inference.reversals import Halves
+
+_LEAST_NOISE = 1e-5  # as a share of the responses' spread, to stay clear of rounding
+_MOST_Z = 37.0  # where a p-value underflows
+
+
+def split_repeats(observations: Observations, stimulus: Tensor, stimuli: int) -> Halves:
+    """Alternate the observations that a unit has of each stimulus between the halves."""
+    values, weights = observations.filled()
+    weights /= weights.amax((1, 2), keepdim=True)
+    values -= (values * weights).sum((1, 2), keepdim=True) / weights.sum((1, 2), keepdim=True)
+    values *= weights.sign()
+    values /= values.abs().amax((1, 2), keepdim=True)
+    values, weights = values.nan_to_num_(0.0), weights.nan_to_num_(0.0)
+
+    odd = _count_repeats(weights.sign(), stimulus) % 2
+    parts = [pool(values, weights * half, stimulus, stimuli)[:2] for half in (odd, 1 - odd)]
+    means, precision = (torch.stack(part).mT.contiguous() for part in zip(*parts, strict=True))
+    precision *= precision.amin(0).sign()
+    freedom = (by_stimulus(weights.sign(), stimulus, stimuli) - 1).clamp(min=0).T
+    squares = by_stimulus(pool(values, weights, stimulus, stimuli)[2], stimulus, stimuli).T
+    local = (squares / freedom).nan_to_num_(0.0, 0.0)
+    pooled = squares.sum(0) / freedom.sum(0)
+
+    def test(contrasts: Tensor, half: int) -> np.ndarray:
+        # Noise may be the same everywhere, or grow with the response. The doubtful view counts.
+        estimate = (contrasts * means[half]).sum(1)
+        shares = (contrasts.square() / precision[half]).nan_to_num_(0.0, 0.0)
+        size = shares.sum(1)
+        local_freedom = size**2 / (shares.square() / freedom.clamp(min=1)).sum(1)
+        t = estimate / (size * pooled.clamp(min=_LEAST_NOISE**2)).sqrt()
+        local_t = estimate / ((shares * local).sum(1) + size * _LEAST_NOISE**2).sqrt()
+        even, uneven = _z(t, freedom.sum(0)), _z(local_t, local_freedom)
+        return np.stack([np.where(abs(even) < abs(uneven), even, uneven), t.cpu().numpy()])
+
+    return Halves(means, precision, test)
+
+
+def _count_repeats(seen: Tensor, stimulus: Tensor) -> Tensor:
+    """Number the observations (unit, repeat, presentation) of each stimulus from 1."""
+    shown, order = stimulus.repeat(seen.shape[1]).sort(stable=True)
+    ordered = seen.flatten(1)[:, order]
+    running = ordered.cumsum(1)
+    running -= (running - ordered)[:, torch.searchsorted(shown, shown)]
+    return running[:, order.argsort()].view(seen.shape)
+
+
+def _z(statistic: Tensor, freedom: Tensor) -> np.ndarray:
+    """Return the normal deviate that is as unlikely as this t, or 0 if there is none."""
+    from scipy.special import ndtri, stdtr
+
+    t = statistic.cpu().numpy()
+    size = -ndtri(stdtr(freedom.cpu().numpy(), -abs(t)))
+    return np.nan_to_num(np.sign(t) * np.minimum(size, _MOST_Z))

@@ -1,0 +1,130 @@
+"""From bootstrap refits to intervals, and to the names of what the data cannot identify."""
+
+from statistics import NormalDist
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from tuningfit._engine.estimate import Estimates
+from tuningfit.fitting.bounds import WHOLE
+from tuningfit.fitting.fitter import Fitter
+from tuningfit.fitting.symmetry import difference
+
+_CLEAR_RESPONSE = 1e-3  # the p-value that a fit needs against a constant
+
+
+def intervals(
+    fitter: Fitter,
+    batch: np.ndarray,
+    found: Estimates,
+    draws: Tensor,
+    constant: tuple[Tensor, Tensor],
+    freedom: Tensor,
+    level: float,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Return the low ends, high ends and unidentified flags of parameters and derived values.
+
+    ``constant`` is the interval that the baseline would have if there were nothing else.
+    """
+    count, nonlinear = len(fitter.model.parameters), len(fitter.model.nonlinear)
+    estimates, draws = _with_derived(fitter, found.values), _with_derived(fitter, draws)
+    lower, upper = _unrolled(fitter, batch, estimates, draws)
+    low, high = (end.clamp(lower, upper) for end in _percentiles(estimates, draws, level))
+    flat = _no_better_than_constant(fitter, batch, found, freedom)
+    vague = flat | (_share_of_bounds(fitter, low, high, lower, upper) > 0.5)
+    vague[:count] |= found.unidentified
+
+    # Refits of a spurious peak stay near it, so what is vague may be anywhere, or absent.
+    anywhere = vague & (upper - lower).isfinite()
+    anywhere[nonlinear:count] = False
+    low, high = torch.where(anywhere, lower, low), torch.where(anywhere, upper, high)
+    for end, baseline, wider in zip((low, high), constant, (torch.fmin, torch.fmax), strict=True):
+        absent = torch.zeros_like(end[nonlinear:count])
+        absent[-1] = baseline
+        end[nonlinear:count] = wider(end[nonlinear:count], absent.masked_fill(~flat, torch.nan))
+
+    vague |= _follows(draws, vague[:nonlinear])
+    missing = estimates.isnan()
+    low, high = (end.clamp(lower, upper).masked_fill(missing, torch.nan) for end in (low, high))
+    return low, high, vague & (lower < upper) & ~missing
+
+
+def _unrolled(
+    fitter: Fitter, batch: np.ndarray, estimates: Tensor, draws: Tensor
+) -> tuple[Tensor, Tensor]:
+    """Return all bounds. Whole cycles, and their draws in place, are centred on the estimate."""
+    lower, upper = torch.full_like(estimates, -torch.inf), torch.full_like(estimates, torch.inf)
+    count = len(fitter.model.parameters)
+    lower[:count], upper[:count] = fitter.bounds.batch(batch, fitter.device)
+    for row, cycle in enumerate(fitter.bounds.cycles().values()):
+        if cycle:
+            whole, middle = upper[row] - lower[row] >= cycle * WHOLE, estimates[row]
+            turned = middle[:, None] + difference(draws[row], middle[:, None], cycle)
+            draws[row] = torch.where(whole[:, None], turned, draws[row])
+            lower[row] = torch.where(whole, middle - cycle / 2, lower[row])
+            upper[row] = torch.where(whole, middle + cycle / 2, upper[row])
+    return lower, upper
+
+
+def _percentiles(estimates: Tensor, draws: Tensor, level: float) -> tuple[Tensor, Tensor]:
+    """Return the draws' percentiles, stretched on one side if the draws are biased."""
+    samples = draws.shape[2]
+    # Of n draws, the k-th lies above a share k / (n + 1) of their distribution.
+    tail = max(0.0, ((1 - level) / 2 * (samples + 1) - 1) / (samples - 1))
+    chance = samples**-0.5  # two standard errors of the share below the median
+    shares = draws.new_tensor([tail, max(0, 0.5 - chance), min(1, 0.5 + chance), 1 - tail])
+    low, below, above, high = torch.stack([rows.nanquantile(shares, 1) for rows in draws], 1)
+    # Refits are biased from the estimate as it is from the truth, so they are off by twice that.
+    low -= 2 * (below - estimates).clamp(min=0)
+    high += 2 * (estimates - above).clamp(min=0)
+    return low.fmin(estimates), high.fmax(estimates)
+
+
+def _follows(draws: Tensor, vague: Tensor) -> Tensor:
+    """Flag values that owe most of their spread to one of the first, ``vague``, parameters."""
+    centred = (draws - draws.nanmean(2, keepdim=True)).nan_to_num_(0.0, 0.0, 0.0)
+    centred = functional.normalize(centred, dim=2, eps=1e-300)
+    shared = torch.einsum("vus,pus->vpu", centred, centred[: len(vague)]).square()
+    return ((shared > 0.5) & vague).any(1)
+
+
+def mean_interval(values: Tensor, weights: Tensor, level: float) -> tuple[Tensor, Tensor]:
+    """Return the interval of the weighted mean of (unit, observation)."""
+    weights = weights / weights.sum(1, keepdim=True)
+    mean = (values * weights).sum(1)
+    variance = ((values - mean[:, None]) ** 2 * weights).sum(1) / (weights.sign().sum(1) - 1)
+    margin = NormalDist().inv_cdf((1 + level) / 2) * variance.sqrt()
+    return mean - margin, mean + margin
+
+
+def _with_derived(fitter: Fitter, values: Tensor) -> Tensor:
+    named = dict(zip(fitter.model.parameters, values.flatten(1), strict=True))
+    derived = fitter.model.derive(fitter.measurements.space, named).values()
+    return torch.stack([*named.values(), *derived]).view(-1, *values.shape[1:])
+
+
+def _share_of_bounds(
+    fitter: Fitter, low: Tensor, high: Tensor, lower: Tensor, upper: Tensor
+) -> Tensor:
+    """Return how much of its bounds each interval spans, on a log scale where there is one."""
+    ends = torch.stack([low, high, lower, upper])
+    for row, (name, kind) in enumerate(fitter.model.nonlinear.items()):
+        if kind.scale == "log":
+            knee = (fitter.bounds.log_floor(name) - lower[row]).clamp(min=0)
+            ends[:, row] = torch.log(ends[:, row] + knee)
+    return (ends[1] - ends[0]) / (ends[3] - ends[2])
+
+
+def _no_better_than_constant(
+    fitter: Fitter, batch: np.ndarray, found: Estimates, freedom: Tensor
+) -> Tensor:
+    """Flag fits that noise alone could give, by an F test."""
+    from scipy.special import fdtrc
+
+    # Searching a nonlinear parameter explains about twice the noise that a linear one does.
+    spent = fitter.free_parameters(batch) + len(fitter.bounds.free) - 1
+    ratio = found.r2.clamp(min=0) / (1 - found.r2) * freedom / spent
+    p = fdtrc(*(part.cpu().numpy() for part in (spent.double(), freedom, ratio)))
+    return found.r2.new_tensor(p) > _CLEAR_RESPONSE

@@ -1,0 +1,78 @@
+"""Draw new observations around a batch's fitted responses, with the noise that it shows."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tuningfit._engine.targets import Observations
+
+_LEAST_VARIANCE = 0.1  # as a share of the mean variance
+# A rate fitted as zero may yet be above it, so all of the exposure expects this many counts.
+_LEAST_COUNT = 2.0
+
+
+class Resampler:
+    """``fitted`` is (unit, presentation). ``dispersion`` and ``freedom`` are (unit,)."""
+
+    def __init__(
+        self,
+        observations: Observations,
+        fitted: Tensor,
+        dispersion: Tensor,
+        freedom: Tensor,
+        poisson: bool,
+    ) -> None:
+        self.observations, self.poisson = observations, poisson
+        values, self.weights = observations.filled()
+        self.fitted = fitted[:, None].nan_to_num(0.0)
+        self.dispersion, self.freedom = dispersion.nan_to_num(1.0), freedom.clamp(min=1)
+        if poisson:
+            least = _LEAST_COUNT / self.weights.sum((1, 2), keepdim=True)
+            # Counts that are within a standard error of Poisson are taken to be so.
+            self.dispersion = self.dispersion * (self.dispersion > 1 + (2 / self.freedom).sqrt())
+            self.fitted = self.fitted.clamp(min=least.nan_to_num(0.0, 0.0))
+        else:
+            squares = (values - self.fitted).square() * self.weights
+            self.spread = (
+                _variance_trend(squares, self.fitted, self.weights) / self.weights
+            ).sqrt()
+
+    def draw(self, units: Tensor, rngs: list[np.random.Generator]) -> Observations:
+        """Return new observations for these units of the batch, missing where the old ones are.
+
+        Each kind of draw has its own generator, so that the size of a batch changes none.
+        """
+        freedom, weights = self.freedom[units], self.weights[units]
+        # Drawing the variance too turns normal intervals into Student's.
+        luck = weights.new_tensor(rngs[0].chisquare(freedom.cpu().numpy())) / freedom
+        dispersion = (self.dispersion[units] / luck)[:, None, None]
+        if self.poisson:
+            exposure = weights / dispersion.clamp(min=1)
+            counts = rngs[1].poisson((self.fitted[units] * exposure).cpu().numpy())
+            values = weights.new_tensor(counts) / exposure
+        else:
+            values = weights.new_tensor(rngs[1].standard_normal(weights.shape))
+            values.mul_(self.spread[units] * dispersion.sqrt()).add_(self.fitted[units])
+        given = self.observations.weights
+        return Observations(
+            values.masked_fill_(weights == 0, torch.nan),
+            given if given is None or len(given) == 1 else given[units],
+            self.observations.stimulus,
+        )
+
+
+def _variance_trend(squares: Tensor, fitted: Tensor, weights: Tensor) -> Tensor:
+    """Return each observation's variance over the unit's mean: a line in the fitted response.
+
+    Its slope is shrunk to zero unless the squared residuals clearly show one.
+    """
+    seen = weights.sign()
+
+    def mean(terms: Tensor) -> Tensor:
+        return (terms * seen).sum((1, 2), keepdim=True) / seen.sum((1, 2), keepdim=True)
+
+    level, excess = fitted - mean(fitted), squares / mean(squares) - 1
+    slope = mean(level * excess) / mean(level**2)
+    error = mean((excess - slope * level) ** 2) / mean(level**2) / seen.sum((1, 2), keepdim=True)
+    slope = (slope * (1 - 2 * error / slope**2).clamp(min=0)).nan_to_num(0.0, 0.0, 0.0)
+    return (1 + slope * level).clamp(min=_LEAST_VARIANCE)

@@ -1,0 +1,135 @@
+"""Score predictions against a batch's held-out observations."""
+
+import math
+from functools import cache
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tuningfit._engine.poisson import deviance
+from tuningfit._engine.targets import Observations, by_stimulus, pool
+from tuningfit.inference.folds import Fold
+
+# No rate is known to be lower than this many counts in all of the training exposure.
+_LEAST_COUNT = 0.1
+_LEAST_LEAD = 1e-4  # in R2, which is how closely fits reach their optimum
+
+
+class Scorer:
+    """Sums each observation's held-out loss under some models, and under a constant after them."""
+
+    def __init__(self, observations: Observations, models: int, poisson: bool) -> None:
+        self.poisson, self.shape = poisson, observations.values.shape
+        self.values, self.weights = (part.flatten(1) for part in observations.filled())
+        self.losses = self.values.new_zeros(models + 1, *self.values.shape)
+        self.tests = self.values.new_zeros(self.values.shape[1])  # of each observation
+
+    def add(self, fold: Fold, predictions: list[Tensor], constant: Tensor, rescale: bool) -> None:
+        """Score predictions (unit, presentation). ``constant`` flags constant training data."""
+        train, test = (torch.tensor(np.flatnonzero(m), device=self.values.device) for m in fold)
+        exposure, mean = self._mean(self.values[:, train], self.weights[:, train])
+        values, weights = self.values[:, test], self.weights[:, test]
+        shown = [prediction[:, test % self.shape[2]] for prediction in predictions]
+        if constant.any():
+            shown = list(torch.where(constant[..., None], mean, torch.stack(shown)))
+        for losses, predicted in zip(self.losses, [*shown, mean.expand_as(values)], strict=True):
+            if self.poisson:
+                predicted = predicted.clamp(min=_LEAST_COUNT / exposure)
+            if rescale:
+                predicted = self._rescaled(predicted, values, weights)
+            loss = self._loss(values, predicted).mul_(weights)
+            losses.index_add_(1, test, loss.masked_fill_(weights == 0, 0.0))
+        self.tests[test] += 1
+
+    def r2(self) -> Tensor:
+        """Return (model + 1, unit)."""
+        return 1 - self._mean_losses().sum(2) / self.total(self.tests.sign())
+
+    def total(self, included: Tensor | float = 1.0) -> Tensor:
+        """Return the loss of the included observations around their own mean."""
+        weights = self.weights * included
+        total = (self._loss(self.values, self._mean(self.values, weights)[1]) * weights).sum(1)
+        highest = self.values.masked_fill(weights == 0, -torch.inf).amax(1)
+        lowest = self.values.masked_fill(weights == 0, torch.inf).amin(1)
+        return total.masked_fill_(highest <= lowest, torch.nan)
+
+    def criteria(self, r2: Tensor, parameters: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the AIC and BIC of fits to all observations, each (model, unit)."""
+        count = self.weights.sign().sum(1)
+        misfit = (1 - r2).clamp(min=torch.finfo(r2.dtype).eps) * self.total()
+        if not self.poisson:
+            misfit = count * torch.log(misfit / count)
+        return misfit + 2 * parameters, misfit + torch.log(count) * parameters
+
+    def ceiling(self, stimulus: Tensor, stimuli: int) -> Tensor:
+        """Return the R2 that the true response would get, judging noise by the repeats."""
+        values, weights = self.values.view(self.shape), self.weights.view(self.shape)
+        means, exposure, squares = pool(values, weights, stimulus, stimuli)
+        counts = by_stimulus(weights.sign(), stimulus, stimuli)
+        freedom = (counts - 1).clamp(min=0)
+        if self.poisson:
+            # The means themselves miss the true rates, by about one dispersion each.
+            pearson = (by_stimulus(squares, stimulus, stimuli) / means).nan_to_num(0.0).sum(1)
+            dispersion = pearson / (freedom * means.sign()).sum(1)
+            expected = self._mean(self.values, self.weights)[1] * exposure
+            noise = (deviance(values, means[:, None, stimulus]) * weights).nan_to_num(0.0)
+            noise = noise.sum((1, 2)) + dispersion * _expected_deviance(expected).sum(1)
+        else:
+            noise = squares.sum((1, 2)) * counts.sum(1) / freedom.sum(1)
+        return (1 - noise / self.total()).masked_fill(freedom.sum(1) == 0, torch.nan)
+
+    def best(self, r2: Tensor, parameters: Tensor, alpha: float) -> Tensor:
+        """Return each unit's winning row of ``r2``, or -1.
+
+        The leader has to be clearly ahead of every rival that has no more parameters than itself.
+        """
+        from scipy.special import stdtrit
+
+        losses, units = self._mean_losses(), torch.arange(r2.shape[1], device=r2.device)
+        leader = (r2 - _LEAST_LEAD * parameters).nan_to_num(-torch.inf).argmax(0)
+        count = (self.weights * self.tests).sign().sum(1)
+        needed = r2.new_tensor(stdtrit((count - 1).cpu().numpy(), 1 - alpha / 2))
+        decided = r2.isfinite().all(0)
+        for row, rival in enumerate(losses):
+            gaps = rival - losses[leader, units]
+            lead = gaps.sum(1)
+            spread = ((gaps.square_().sum(1) - lead**2 / count) * count / (count - 1)).sqrt()
+            clear = (lead > needed * spread) & (r2[leader, units] - r2[row] > _LEAST_LEAD)
+            decided &= clear | (leader == row) | (parameters[row] > parameters[leader, units])
+        return torch.where(decided, leader, -1)
+
+    def _mean_losses(self) -> Tensor:
+        return self.losses if self.tests.max() == 1 else self.losses / self.tests.clamp(min=1)
+
+    def _loss(self, values: Tensor, predicted: Tensor) -> Tensor:
+        return deviance(values, predicted) if self.poisson else (values - predicted).square_()
+
+    @staticmethod
+    def _mean(values: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the total weight and the weighted mean, each (unit, 1)."""
+        total = weights.sum(1, keepdim=True)
+        return total, (values * weights).sum(1, keepdim=True) / total
+
+    def _rescaled(self, predicted: Tensor, values: Tensor, weights: Tensor) -> Tensor:
+        """Refit a gain that is not negative and, unless these are rates, an offset."""
+        level, mean = self._mean(predicted, weights)[1], self._mean(values, weights)[1]
+        if self.poisson:
+            return predicted * mean / level
+        shape = predicted - level
+        power = self._mean(shape**2, weights)[1]
+        gain = self._mean(shape * (values - mean), weights)[1] / power
+        return mean + shape * torch.where(power > 1e-28 * level**2, gain.clamp(min=0), 0.0)
+
+
+def _expected_deviance(means: Tensor) -> Tensor:
+    """Return the mean deviance of Poisson counts from their true means: 1, unless those are low."""
+    return means.new_tensor(np.interp(means.cpu().numpy(), *_deviance_table()))
+
+
+@cache
+def _deviance_table() -> tuple[np.ndarray, np.ndarray]:
+    means = torch.logspace(-5, math.log10(50), 100, dtype=torch.float64)
+    counts = torch.arange(150, dtype=torch.float64)[:, None]
+    chances = torch.distributions.Poisson(means).log_prob(counts).exp()
+    return means.numpy(), (chances * deviance(counts, means)).sum(0).numpy()
