@@ -27,7 +27,7 @@ def plan(
     observations: int,
     stimuli: int,
     parameters: int,
-    copies: int,
+    copies: float,
     models: int = 1,
 ) -> Plan:
     """Plan a fit, or refuse if one unit would not fit.
@@ -37,7 +37,7 @@ def plan(
     """
     kind = "cuda" if device.type == "cuda" else "cpu"
     per_problem = _HEADROOM * 8 * (10 * (parameters + 1) ** 2 + 200)
-    per_unit = _HEADROOM * 8 * (copies * observations + 6 * stimuli) + per_problem
+    per_unit = _HEADROOM * 8 * (int(copies * observations) + 6 * stimuli) + per_problem
     least_elements = max(_LEAST_ELEMENTS, stimuli * (parameters + 2))
     per_element = _BYTES_PER_ELEMENT * models
     least = _SET_UP_BYTES + per_element * least_elements + per_unit + 64 * per_problem

@@ -64,8 +64,16 @@ class Observations:
     weights: Tensor | None  # like values, or (1, repeat, presentation) when units share them
     stimulus: Tensor | None  # the distinct stimulus of each presentation; None if none repeats
 
+    def select(self, units: slice | Tensor) -> "Observations":
+        weights = self.weights
+        if weights is not None and len(weights) > 1:
+            weights = weights[units]
+        return Observations(self.values[units], weights, self.stimulus)
+
     def filled(self) -> tuple[Tensor, Tensor]:
         """Return values and weights in the same shape, both 0 where an observation is missing."""
+        if self.weights is None and self.values.sum().isfinite():
+            return self.values.clone(), torch.ones_like(self.values)
         weights = self.values.isfinite().to(self.values.dtype)
         if self.weights is not None:
             weights *= self.weights

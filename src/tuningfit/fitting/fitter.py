@@ -43,7 +43,7 @@ class Fitter:
         measurements: Measurements,
         options: Options,
         *,
-        copies: int = 0,
+        copies: float = 0,
         models: int = 1,
     ) -> None:
         self.model, self.measurements, self.options = model, measurements, options
@@ -56,7 +56,7 @@ class Fitter:
         sizes = plan(
             parse_memory(options.max_memory),
             self.device,
-            measurements.shape[0] * measurements.shape[1],
+            measurements.observations,
             curve.stimuli,
             len(model.parameters),
             _COPIES[measurements.likelihood] + copies,

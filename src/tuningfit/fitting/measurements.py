@@ -44,6 +44,7 @@ class Measurements:
         self.data = labelled(responses, space)
         self.units = Units(self.data)
         self.shape = self.data.shape[-2:]  # (repeat, presentation)
+        self.observations = self.shape[0] * self.shape[1]  # of each unit
         self._values = self.data.values
         self._weights = self._like_data("weights", weights, responses)
         self._exposure = self._like_data("exposure", exposure, responses)

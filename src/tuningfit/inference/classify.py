@@ -69,7 +69,7 @@ def classify(
     device = resolve_device(device)
     measurements = Measurements(space, responses, likelihood, weights, exposure)
     design, units = Design(measurements, names), measurements.units
-    stimuli, observations = len(design.observations), int(design.observations.sum())
+    stimuli, observations = len(design.observations), measurements.observations
     _require_repeats(design, names)
     sizes = plan(parse_memory(max_memory), device, observations, stimuli, 0, _COPIES)
     reversals = Reversals(design.distinct, [space.cycle(name) for name in names], device)

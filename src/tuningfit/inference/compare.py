@@ -1,7 +1,8 @@
 """Compare models on held-out data."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -21,7 +22,7 @@ from tuningfit.spaces import Space
 
 VERDICTS = ("constant", "undecided")
 _MOST_SEEDS = 3  # how many folds' fits are tried as starts for the fit to all data
-_COPIES = 8  # of a batch's observations while scoring, besides one for each model
+_SCORED_ELEMENTS = 2**17  # observations to score at once, so that they stay in cache
 
 
 def compare(
@@ -78,10 +79,15 @@ def compare(
     if rescale and min(len({*design.stimulus[fold.test.any(0)]}) for fold in folds) < 3:
         raise ValueError("rescale=True needs at least 3 distinct stimuli in every test fold.")
     units, count = measurements.units, len(models)
+    stored = len(folds) * sum(3 * len(model.parameters) + 8 for model in models.values())
+    copies = 1 + stored / measurements.observations
     fitters = [
-        Fitter(model, measurements, settings, copies=_COPIES + count, models=count)
+        Fitter(model, measurements, settings, copies=copies, models=count + 1)
         for model in models.values()
     ]
+    device = fitters[0].device
+    stimulus = torch.tensor(design.stimulus, device=device) if design.lists_repeats else None
+    block = max(1, min(_SCORED_ELEMENTS, fitters[0].problem.elements) // measurements.observations)
 
     scores: dict[str, Any] = {n: np.empty((count, units.size)) for n in ("r2", "aic", "bic")}
     scores |= {name: np.empty(units.size) for name in ("floor", "ceiling")}
@@ -89,8 +95,13 @@ def compare(
     units.require_free([*scores, "model"])
     with progress_bar(units.size, settings.progress) as bar:
         for batch in units.batches(min(fitter.batch_size for fitter in fitters)):
-            for name, found in _score(fitters, design, folds, batch, rescale, alpha).items():
-                scores[name][..., batch] = found.cpu().numpy()
+            observations = Observations(*measurements.take(batch, device), stimulus)
+            fits = [_fit_folds(fitter, observations, folds, batch) for fitter in fitters]
+            for part in (slice(first, first + block) for first in range(0, len(batch), block)):
+                some = [_Fits(*(tensor[..., part] for tensor in whole)) for whole in fits]
+                found = _score(fitters, some, observations.select(part), folds, rescale, alpha)
+                for name, score in found.items():
+                    scores[name][..., batch[part]] = score.cpu().numpy()
             bar.update(len(batch))
     scores["best"] = np.array([*models, *VERDICTS], dtype=object)[scores["best"]]
     scores["status"] = report_status(scores["status"])
@@ -112,51 +123,62 @@ def require_models(models: object, space: Space) -> None:
             raise ValueError(f"{name!r} is one of the verdicts. Give that model another name.")
 
 
+class _Fits(NamedTuple):
+    """One model's fits to a batch. Units are on the last axis."""
+
+    values: Tensor  # (fold, parameter, unit)
+    constant: Tensor  # (fold, unit): whether all training observations were equal
+    r2: Tensor  # of the fit to all observations
+    parameters: Tensor  # how many are free
+    status: Tensor
+
+
+def _fit_folds(
+    fitter: Fitter, observations: Observations, folds: Sequence[Fold], batch: np.ndarray
+) -> _Fits:
+    observations = replace(observations, stimulus=fitter.stimulus)
+    found = [fitter.fit(fold.training(observations), batch, quick=True) for fold in folds]
+    seeds = torch.stack([estimates.position for estimates in found[:_MOST_SEEDS]])
+    whole = fitter.fit(observations, batch, quick=True, seeds=seeds.nan_to_num(0.5))
+    codes = torch.stack([estimates.status for estimates in found])
+    constant = codes == Status.CONSTANT  # no failure: the model then predicts that constant
+    worst = torch.maximum(codes.masked_fill(constant, Status.OK).amax(0), whole.status)
+    return _Fits(
+        torch.stack([estimates.values for estimates in found]),
+        constant,
+        whole.r2,
+        fitter.free_parameters(batch),
+        torch.where(whole.status > Status.NOT_CONVERGED, whole.status, worst),
+    )
+
+
 def _score(
     fitters: Sequence[Fitter],
-    design: Design,
+    fits: Sequence[_Fits],
+    observations: Observations,
     folds: Sequence[Fold],
-    batch: np.ndarray,
     rescale: bool,
     alpha: float,
 ) -> dict[str, Tensor]:
-    device = fitters[0].device
-    values, weights = design.measurements.take(batch, device)
-    observed = [Observations(values, weights, fitter.stimulus) for fitter in fitters]
-    scorer = Scorer(observed[0], len(fitters), fitters[0].poisson)
-    status = torch.zeros(len(fitters), len(batch), dtype=torch.long, device=device)
-    seeds: list[list[Tensor]] = []
-    for fold in folds:
-        found = [
-            fitter.fit(fold.training(observations), batch, quick=True)
-            for fitter, observations in zip(fitters, observed, strict=True)
-        ]
-        codes = torch.stack([estimates.status for estimates in found])
-        constant = codes == Status.CONSTANT  # then every model predicts that constant
-        status = torch.maximum(status, codes.masked_fill(constant, Status.OK))
-        predictions = [f.predict(e.values) for f, e in zip(fitters, found, strict=True)]
-        scorer.add(fold, predictions, constant, rescale)
-        seeds = [*seeds, [estimates.position for estimates in found]][:_MOST_SEEDS]
+    values, *rest = zip(*fits, strict=True)
+    constant, whole_r2, parameters, status = (torch.stack(parts) for parts in rest)
+    scorer = Scorer(observations, len(fitters), fitters[0].poisson)
+    for index, fold in enumerate(folds):
+        predictions = [f.predict(v[index]) for f, v in zip(fitters, values, strict=True)]
+        scorer.add(fold, predictions, constant[:, index], rescale)
 
-    wholes = [
-        fitter.fit(observations, batch, quick=True, seeds=torch.stack(starts).nan_to_num(0.5))
-        for fitter, observations, *starts in zip(fitters, observed, *seeds, strict=True)
-    ]
-    own = torch.stack([whole.status for whole in wholes])
-    status = torch.where(own > Status.NOT_CONVERGED, own, torch.maximum(status, own))
     failed = status > Status.NOT_CONVERGED
-    parameters = torch.stack([fitter.free_parameters(batch) for fitter in fitters])
-    aic, bic = scorer.criteria(torch.stack([whole.r2 for whole in wholes]), parameters)
-    r2 = scorer.r2().masked_fill_((own == Status.INFINITE).any(0), torch.nan)
+    aic, bic = scorer.criteria(whole_r2.masked_fill(failed, torch.nan), parameters)
+    senseless = ((status == Status.INFINITE) | (status == Status.CONSTANT)).any(0)
+    r2 = scorer.r2().masked_fill_(senseless, torch.nan)
     r2[:-1].masked_fill_(failed, torch.nan)
     best = scorer.best(r2, torch.cat([parameters, torch.ones_like(parameters[:1])]), alpha)
-    stimulus = torch.tensor(design.stimulus, device=device)
     return {
         "r2": r2[:-1],
-        "aic": aic.masked_fill(failed, torch.nan),
-        "bic": bic.masked_fill(failed, torch.nan),
+        "aic": aic,
+        "bic": bic,
         "floor": r2[-1],
-        "ceiling": scorer.ceiling(stimulus, len(design.observations)) + 0 * r2[-1],
-        "best": best.masked_fill((own == Status.CONSTANT).all(0), len(fitters)),
+        "ceiling": scorer.ceiling().masked_fill(senseless, torch.nan),
+        "best": best.masked_fill((status == Status.CONSTANT).any(0), len(fitters)),
         "status": status,
     }

@@ -51,6 +51,7 @@ class Design:
         self.measurements, count = measurements, len(measurements.space)
         self.shown = feature_values(features, measurements.space)
         self.distinct, inverse = distinct_stimuli(self.shown, count)
+        self.lists_repeats = inverse is not None
         self.stimulus = np.arange(count) if inverse is None else inverse
         self.observations = np.bincount(self.stimulus) * measurements.shape[0]  # of each stimulus
 

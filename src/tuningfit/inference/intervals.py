@@ -13,6 +13,7 @@ from tuningfit.fitting.fitter import Fitter
 from tuningfit.fitting.symmetry import difference
 
 _CLEAR_RESPONSE = 1e-3  # the p-value that a fit needs against a constant
+_MOST_CAUTION = 4.0
 
 
 def intervals(
@@ -31,8 +32,20 @@ def intervals(
     count, nonlinear = len(fitter.model.parameters), len(fitter.model.nonlinear)
     estimates, draws = _with_derived(fitter, found.values), _with_derived(fitter, draws)
     lower, upper = _unrolled(fitter, batch, estimates, draws)
-    low, high = (end.clamp(lower, upper) for end in _percentiles(estimates, draws, level))
-    flat = _no_better_than_constant(fitter, batch, found, freedom)
+    low, high = _percentiles(estimates, draws, level)
+    flat, caution = _judge_response(fitter, batch, found, freedom, level)
+    stretch = caution.sqrt().repeat(2, len(estimates), 1)
+    positive = estimates[nonlinear : count - 1] > 0
+    for side, towards_zero in zip(stretch, (positive, ~positive), strict=True):
+        side[nonlinear : count - 1] = torch.where(towards_zero, caution, 1.0)
+    ends = estimates + (torch.stack([low, high]) - estimates) * stretch
+    # A derived value has no bounds, but its draws show where it can lie.
+    known = (
+        draws[count:].nan_to_num(torch.inf).amin(2),
+        draws[count:].nan_to_num(-torch.inf).amax(2),
+    )
+    ends[:, count:].clamp_(known[0].fmin(estimates[count:]), known[1].fmax(estimates[count:]))
+    low, high = ends.clamp(lower, upper)
     vague = flat | (_share_of_bounds(fitter, low, high, lower, upper) > 0.5)
     vague[:count] |= found.unidentified
 
@@ -117,14 +130,25 @@ def _share_of_bounds(
     return (ends[1] - ends[0]) / (ends[3] - ends[2])
 
 
-def _no_better_than_constant(
-    fitter: Fitter, batch: np.ndarray, found: Estimates, freedom: Tensor
-) -> Tensor:
-    """Flag fits that noise alone could give, by an F test."""
-    from scipy.special import fdtrc
+def _judge_response(
+    fitter: Fitter, batch: np.ndarray, found: Estimates, freedom: Tensor, level: float
+) -> tuple[Tensor, Tensor]:
+    """Flag fits that noise alone could give, and say by what factor to doubt the others.
+
+    A response that only just passes was probably helped by noise. The factor is how much further
+    the lower limit of its strength lies, given that it passed.
+    """
+    from scipy.special import fdtri, log_ndtr, ndtri
 
     # Searching a nonlinear parameter explains about twice the noise that a linear one does.
-    spent = fitter.free_parameters(batch) + len(fitter.bounds.free) - 1
-    ratio = found.r2.clamp(min=0) / (1 - found.r2) * freedom / spent
-    p = fdtrc(*(part.cpu().numpy() for part in (spent.double(), freedom, ratio)))
-    return found.r2.new_tensor(p) > _CLEAR_RESPONSE
+    spent = (fitter.free_parameters(batch) + len(fitter.bounds.free) - 1).cpu().numpy()
+    r2, left = found.r2.clamp(0, 1 - 1e-15).cpu().numpy(), freedom.cpu().numpy()
+    margin = np.sqrt(r2 / (1 - r2) * left) - np.sqrt(
+        spent * fdtri(spent, left, 1 - _CLEAR_RESPONSE)
+    )
+    factors = np.geomspace(1, _MOST_CAUTION, 200)[:, None]
+    reach = -ndtri((1 - level) / 2) * factors
+    too_likely = log_ndtr(-reach) - log_ndtr(margin - reach) > np.log((1 - level) / 2 * 1.01)
+    caution = factors[too_likely.sum(0).clip(max=len(factors) - 1), 0]
+    flat = torch.tensor(margin < 0, device=freedom.device)
+    return flat, freedom.new_tensor(caution).masked_fill(flat, 1.0)

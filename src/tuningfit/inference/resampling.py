@@ -1,5 +1,7 @@
 """Draw new observations around a batch's fitted responses, with the noise that it shows."""
 
+from dataclasses import replace
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -53,12 +55,8 @@ class Resampler:
         else:
             values = weights.new_tensor(rngs[1].standard_normal(weights.shape))
             values.mul_(self.spread[units] * dispersion.sqrt()).add_(self.fitted[units])
-        given = self.observations.weights
-        return Observations(
-            values.masked_fill_(weights == 0, torch.nan),
-            given if given is None or len(given) == 1 else given[units],
-            self.observations.stimulus,
-        )
+        values.masked_fill_(weights == 0, torch.nan)
+        return replace(self.observations.select(units), values=values)
 
 
 def _variance_trend(squares: Tensor, fitted: Tensor, weights: Tensor) -> Tensor:

@@ -21,63 +21,64 @@ class Scorer:
 
     def __init__(self, observations: Observations, models: int, poisson: bool) -> None:
         self.poisson, self.shape = poisson, observations.values.shape
+        self.stimulus = observations.stimulus
         self.values, self.weights = (part.flatten(1) for part in observations.filled())
+        self.seen = self.weights.sign()
         self.losses = self.values.new_zeros(models + 1, *self.values.shape)
         self.tests = self.values.new_zeros(self.values.shape[1])  # of each observation
+        self.total = self._spread(self.weights)
 
     def add(self, fold: Fold, predictions: list[Tensor], constant: Tensor, rescale: bool) -> None:
         """Score predictions (unit, presentation). ``constant`` flags constant training data."""
-        train, test = (torch.tensor(np.flatnonzero(m), device=self.values.device) for m in fold)
-        exposure, mean = self._mean(self.values[:, train], self.weights[:, train])
-        values, weights = self.values[:, test], self.weights[:, test]
-        shown = [prediction[:, test % self.shape[2]] for prediction in predictions]
+        train, test = (self.values.new_tensor(mask).flatten() for mask in fold)
+        exposure, mean = self._mean(self.values, self.weights * train)
+        rows = np.flatnonzero(fold.test.any(1))
+        span = slice(rows[0] * self.shape[2], (rows[-1] + 1) * self.shape[2])
+        values, weights = self.values[:, span], self.weights[:, span] * test[span]
+        shown = torch.stack([*predictions, mean.expand_as(predictions[0])])
         if constant.any():
-            shown = list(torch.where(constant[..., None], mean, torch.stack(shown)))
-        for losses, predicted in zip(self.losses, [*shown, mean.expand_as(values)], strict=True):
-            if self.poisson:
-                predicted = predicted.clamp(min=_LEAST_COUNT / exposure)
+            shown[:-1] = torch.where(constant[..., None], mean, shown[:-1])
+        if self.poisson:
+            shown.clamp_(min=_LEAST_COUNT / exposure)
+        for losses, predicted in zip(self.losses, shown, strict=True):
+            predicted = predicted.repeat(1, rows[-1] + 1 - rows[0])
             if rescale:
                 predicted = self._rescaled(predicted, values, weights)
             loss = self._loss(values, predicted).mul_(weights)
-            losses.index_add_(1, test, loss.masked_fill_(weights == 0, 0.0))
-        self.tests[test] += 1
+            losses[:, span] += loss if loss.sum().isfinite() else loss.masked_fill(weights == 0, 0)
+        self.tests += test
 
     def r2(self) -> Tensor:
         """Return (model + 1, unit)."""
-        return 1 - self._mean_losses().sum(2) / self.total(self.tests.sign())
-
-    def total(self, included: Tensor | float = 1.0) -> Tensor:
-        """Return the loss of the included observations around their own mean."""
-        weights = self.weights * included
-        total = (self._loss(self.values, self._mean(self.values, weights)[1]) * weights).sum(1)
-        highest = self.values.masked_fill(weights == 0, -torch.inf).amax(1)
-        lowest = self.values.masked_fill(weights == 0, torch.inf).amin(1)
-        return total.masked_fill_(highest <= lowest, torch.nan)
+        total = self.total if self.tests.all() else self._spread(self.weights * self.tests.sign())
+        return 1 - self._mean_losses().sum(2) / total
 
     def criteria(self, r2: Tensor, parameters: Tensor) -> tuple[Tensor, Tensor]:
         """Return the AIC and BIC of fits to all observations, each (model, unit)."""
-        count = self.weights.sign().sum(1)
-        misfit = (1 - r2).clamp(min=torch.finfo(r2.dtype).eps) * self.total()
+        count = self.seen.sum(1)
+        misfit = (1 - r2).clamp(min=torch.finfo(r2.dtype).eps) * self.total
         if not self.poisson:
             misfit = count * torch.log(misfit / count)
         return misfit + 2 * parameters, misfit + torch.log(count) * parameters
 
-    def ceiling(self, stimulus: Tensor, stimuli: int) -> Tensor:
+    def ceiling(self) -> Tensor:
         """Return the R2 that the true response would get, judging noise by the repeats."""
+        stimulus = self.stimulus
+        stimuli = self.shape[2] if stimulus is None else int(stimulus.max()) + 1
         values, weights = self.values.view(self.shape), self.weights.view(self.shape)
         means, exposure, squares = pool(values, weights, stimulus, stimuli)
-        counts = by_stimulus(weights.sign(), stimulus, stimuli)
+        counts = by_stimulus(self.seen.view(self.shape), stimulus, stimuli)
         freedom = (counts - 1).clamp(min=0)
         if self.poisson:
             # The means themselves miss the true rates, by about one dispersion each.
             pearson = (by_stimulus(squares, stimulus, stimuli) / means).nan_to_num(0.0).sum(1)
             dispersion = pearson / (freedom * means.sign()).sum(1)
-            expected = self._mean(self.values, self.weights)[1] * exposure
-            noise = (deviance(values, means[:, None, stimulus]) * weights).nan_to_num(0.0)
-            noise = noise.sum((1, 2)) + dispersion * _expected_deviance(expected).sum(1)
+            mean = self._mean(self.values, self.weights)[1]
+            between = (deviance(means, mean) * exposure).sum(1)
+            noise = self.total - between + dispersion * _expected_deviance(mean * exposure).sum(1)
         else:
             noise = squares.sum((1, 2)) * counts.sum(1) / freedom.sum(1)
-        return (1 - noise / self.total()).masked_fill(freedom.sum(1) == 0, torch.nan)
+        return (1 - noise / self.total).masked_fill(freedom.sum(1) == 0, torch.nan)
 
     def best(self, r2: Tensor, parameters: Tensor, alpha: float) -> Tensor:
         """Return each unit's winning row of ``r2``, or -1.
@@ -88,7 +89,7 @@ class Scorer:
 
         losses, units = self._mean_losses(), torch.arange(r2.shape[1], device=r2.device)
         leader = (r2 - _LEAST_LEAD * parameters).nan_to_num(-torch.inf).argmax(0)
-        count = (self.weights * self.tests).sign().sum(1)
+        count = self.seen @ self.tests.sign()
         needed = r2.new_tensor(stdtrit((count - 1).cpu().numpy(), 1 - alpha / 2))
         decided = r2.isfinite().all(0)
         for row, rival in enumerate(losses):
@@ -98,6 +99,10 @@ class Scorer:
             clear = (lead > needed * spread) & (r2[leader, units] - r2[row] > _LEAST_LEAD)
             decided &= clear | (leader == row) | (parameters[row] > parameters[leader, units])
         return torch.where(decided, leader, -1)
+
+    def _spread(self, weights: Tensor) -> Tensor:
+        """Return the loss of the observations around their own mean."""
+        return (self._loss(self.values, self._mean(self.values, weights)[1]) * weights).sum(1)
 
     def _mean_losses(self) -> Tensor:
         return self.losses if self.tests.max() == 1 else self.losses / self.tests.clamp(min=1)
