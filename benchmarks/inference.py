@@ -28,7 +28,7 @@ def comparison():
     both = partial(tfit.compare, MODELS, SPACE, progress=False)
     for count, noise in ((50, 0.1), (20_000, 0.1), (5_000, 0.5)):
         responses = _two_repeats(count, noise)
-        seconds = [[timed(f, responses)[1] for f in (both, four_fits)] for _ in range(RUNS)]
+        seconds = [[timed(f, responses)[1] for f in (both, four_fits)] for _ in range(5)]
         ours, fits = np.median(seconds, axis=0)
         print(
             f"compare, {count} units, noise {noise}: {ours:.2f} s, {ours / fits:.2f} x its 4 fits"

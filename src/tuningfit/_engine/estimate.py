@@ -1,5 +1,6 @@
 """Fit one batch of observations, and express the outcome in natural units."""
 
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -76,6 +77,7 @@ def estimate(
         objective = problem.objective(
             box.select(units), targets.select(units, shared), low[linear], high[linear]
         )
+        objective = replace(objective, slack=strategy.slack)
         best = search(objective, grid, strategy, None if seeds is None else seeds[..., units])
         if problem.terms and seeds is None:
             improve_by_terms(objective, grid, problem.terms, best, strategy)

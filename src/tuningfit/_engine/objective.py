@@ -43,6 +43,7 @@ class Objective:
     linear_upper: Tensor
     plain: bool  # one component, whose weight is limited in sign at most, and a free baseline
     block: int  # how many problems to evaluate at once
+    slack: float = 1.0  # multiplies the tolerance
 
     exact_weights: ClassVar[bool] = True  # whether `evaluate` solves the linear weights
 
@@ -108,7 +109,7 @@ class Objective:
 
     def tolerance(self, units: Tensor, cost: Tensor) -> Tensor:
         """Return the decrease in cost that is too small to pursue."""
-        share = _CHI_SQUARE_TOLERANCE / self.targets.count[units].clamp(min=200)
+        share = self.slack * _CHI_SQUARE_TOLERANCE / self.targets.count[units].clamp(min=200)
         floor = 100 * torch.finfo(cost.dtype).eps ** 2
         return (share * (cost + self.targets.scatter[units]) + floor).to(cost.dtype)
 

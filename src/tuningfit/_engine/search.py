@@ -46,6 +46,7 @@ class Strategy:
     starts: int | None  # None decides unit by unit
     problems: int  # how many starts to refine at once
     quick: bool = False  # no standard errors, and no float64 where float32 will do
+    slack: float = 1.0  # multiplies the tolerance
 
 
 def search(

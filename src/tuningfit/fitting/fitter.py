@@ -92,12 +92,14 @@ class Fitter:
         batch: np.ndarray,
         *,
         quick: bool = False,
+        slack: float = 1.0,
         seeds: Tensor | None = None,
     ) -> Estimates:
         """Fit observations under the bounds of the units in ``batch``."""
         lower, upper = self.bounds.batch(batch, self.device)
         box = self.problem.box if self.bounds.shared_box else self.bounds.box(lower, upper)
-        linear, strategy = slice(len(box.lower), None), replace(self._strategy, quick=quick)
+        linear = slice(len(box.lower), None)
+        strategy = replace(self._strategy, quick=quick, slack=slack)
         found = estimate(
             self.problem, observations, box, lower[linear], upper[linear], strategy, seeds
         )

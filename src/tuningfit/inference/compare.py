@@ -22,6 +22,8 @@ from tuningfit.spaces import Space
 
 VERDICTS = ("constant", "undecided")
 _MOST_SEEDS = 3  # how many folds' fits are tried as starts for the fit to all data
+# Multiples of the tolerance: 0.002 of chi-square in a fold, and 0.02 for AIC and BIC.
+_FOLD_SLACK, _WHOLE_SLACK = 10, 100
 _SCORED_ELEMENTS = 2**17  # observations to score at once, so that they stay in cache
 
 
@@ -137,9 +139,14 @@ def _fit_folds(
     fitter: Fitter, observations: Observations, folds: Sequence[Fold], batch: np.ndarray
 ) -> _Fits:
     observations = replace(observations, stimulus=fitter.stimulus)
-    found = [fitter.fit(fold.training(observations), batch, quick=True) for fold in folds]
+    found = [
+        fitter.fit(fold.training(observations), batch, quick=True, slack=_FOLD_SLACK)
+        for fold in folds
+    ]
     seeds = torch.stack([estimates.position for estimates in found[:_MOST_SEEDS]])
-    whole = fitter.fit(observations, batch, quick=True, seeds=seeds.nan_to_num(0.5))
+    whole = fitter.fit(
+        observations, batch, quick=True, slack=_WHOLE_SLACK, seeds=seeds.nan_to_num(0.5)
+    )
     codes = torch.stack([estimates.status for estimates in found])
     constant = codes == Status.CONSTANT  # no failure: the model then predicts that constant
     worst = torch.maximum(codes.masked_fill(constant, Status.OK).amax(0), whole.status)
