@@ -1,0 +1,128 @@
+"""Text tables as people save them, and their columns as numbers."""
+
+import csv
+import io
+import os
+import statistics
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from tuningfit.io._access import reading
+
+_MISSING = ("", "n/a", "na", "nan", "#n/a", "null")
+
+
+def as_table(source: Any, what: str, required: Collection[str] = ()) -> tuple[pd.DataFrame, str]:
+    """Return a table of our own, and a name for it in messages.
+
+    The index says where each row came from. A file's cells are all text.
+    """
+    if isinstance(source, str | os.PathLike):
+        table, name = _read(Path(source).expanduser(), required), str(source)
+    else:
+        table, name = pd.DataFrame(source, copy=True), f"the {what} table"
+        table.index = pd.RangeIndex(len(table), name="row")
+    table.columns = [str(column).strip() for column in table.columns]
+    repeated = table.columns[table.columns.duplicated()]
+    if len(repeated):
+        raise ValueError(f"There are two columns {repeated[0]!r} in {name}. Rename one.")
+    return table, name
+
+
+def _read(path: Path, required: Collection[str]) -> pd.DataFrame:
+    with reading(path, "a table in UTF-8 text"):
+        rows = _split(path.read_text(encoding="utf-8-sig"), required)
+    if not rows:
+        raise ValueError(f"{path} is empty.")
+    start = _header_line(rows, required)
+    header = rows[start]
+    if _are_names(header):
+        del rows[start]
+    elif start == min(rows):  # bare numbers, as in FSL's and SPM's motion files
+        header = [str(column) for column in range(len(header))]
+    else:
+        raise ValueError(f"Line {start} of {path} has numbers, but no column names above them.")
+    # Spreadsheets leave unnamed columns at the end, and pandas and R put their index first.
+    named = [column for column, name in enumerate(header) if name]
+    body = {line: cells for line, cells in rows.items() if line >= start}
+    for line, cells in body.items():
+        stray = any(cell for column, cell in enumerate(cells) if column and column not in named)
+        if stray or len(cells) <= named[-1]:
+            raise ValueError(
+                f"Line {line} of {path} has {len(cells)} cells, which do not match the "
+                f"{len(named)} columns of line {start}. Look for a lost or extra separator."
+            )
+    return pd.DataFrame(
+        [[cells[column] for column in named] for cells in body.values()],
+        index=pd.Index(body, name="line"),
+        columns=[header[column] for column in named],
+        dtype=object,
+    )
+
+
+def _split(text: str, required: Collection[str]) -> dict[int, list[str]]:
+    """Return the cells of each line that has any, by line number."""
+    lines = [line for line in text.splitlines() if line.strip()]
+    # A header shows the separator best, since other lines can hold free text.
+    headers = [line for line in lines if all(name in line.lower() for name in required)]
+    lines = headers or lines
+    # Commas come last, because they may be decimal marks among the other separators.
+    common = (mark for mark in "\t;|," if 2 * sum(mark in line for line in lines) >= len(lines))
+    separator = next(common, " ")
+    if separator == " ":
+        text = "\n".join(" ".join(line.split()) for line in text.splitlines())
+    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=True)
+    rows = ((reader.line_num, [cell.strip() for cell in cells]) for cells in reader)
+    return {line: cells for line, cells in rows if any(cells)}
+
+
+def _header_line(rows: dict[int, list[str]], required: Collection[str]) -> int:
+    """Find the first line below any title: it has the required names, or is as full as most."""
+    for line, cells in rows.items():
+        if required and {*required} <= {cell.lower() for cell in cells}:
+            return line
+    filled = {line: sum(map(bool, cells)) for line, cells in rows.items()}
+    usual = statistics.median_low(filled.values())
+    return next(
+        line
+        for line, count in filled.items()
+        if (2 * count > usual and not rows[line][0].startswith("#")) or line == max(rows)
+    )
+
+
+def _are_names(cells: list[str]) -> bool:
+    numbers = pd.to_numeric([cell.replace(",", ".") for cell in cells], errors="coerce")
+    return pd.isna(numbers).all() and any(cell.lower() not in _MISSING for cell in cells)
+
+
+def as_numbers(column: pd.Series, name: str, remedy: str = "") -> pd.Series:
+    """Return a column of `as_table` as floats, with NaN where it says that a value is missing."""
+    if column.dtype.kind in "biuf":
+        numbers = column.astype(float)
+    else:
+        text = column.astype(object).where(column.notna(), "").astype(str).str.strip()
+        text = text.str.replace("\N{MINUS SIGN}", "-")
+        present = ~text.str.lower().isin(_MISSING)
+        commas = text[text.str.contains(",")]
+        # 1,234 may be a thousand or one, unless another cell shows what the comma is.
+        if not commas.str.fullmatch(r"[-+]?[1-9]\d{0,2},\d{3}").all():
+            text = text.str.replace(",", ".")
+        unreadable = present & pd.to_numeric(text, errors="coerce").isna()
+        refuse(column, unreadable, name, f"Write a plain number, like 1234.5. {remedy}".strip())
+        numbers = text.where(present).astype(float)  # unlike to_numeric, exact to the last digit
+    refuse(column, np.isinf(numbers), name, "It must be finite.")
+    return numbers
+
+
+def refuse(column: pd.Series, wrong: pd.Series, name: str, remedy: str) -> None:
+    """Raise an error that names the first wrong cell, if there is one."""
+    if wrong.any():
+        place = wrong.idxmax()
+        raise ValueError(
+            f"In {column.index.name} {place} of {name}, {column.name} is "
+            f"{str(column[place])!r}. {remedy}"
+        )
