@@ -2,7 +2,7 @@
 
 from importlib.metadata import version
 
-from tuningfit import cv, models, spaces, stats, testing
+from tuningfit import cv, fmri, io, models, spaces, stats, testing
 from tuningfit.fitting.fit import fit
 from tuningfit.fitting.lmfit_result import as_lmfit
 from tuningfit.fitting.predict import predict, simulate
@@ -22,6 +22,8 @@ __all__ = [
     "compare",
     "cv",
     "fit",
+    "fmri",
+    "io",
     "load",
     "models",
     "predict",

@@ -51,6 +51,8 @@ PROBLEMS = {name: formula for names, formula in FORMULAS.items() for name in nam
 class Problem:
     """Scaled as the engine scales: the start to 1, and the cost by the data's variance."""
 
+    inexact_rows = None
+
     def __init__(self, formula, x, y, start):
         self.scale = y.var(correction=0) * len(y)
         self.residual = lambda point: (y - formula(x, point * start)) / self.scale.sqrt()

@@ -67,6 +67,19 @@ class Box:
         parameters[free] = values
         return Located(parameters, stretch, drag)
 
+    def position(self, parameters: Tensor) -> Tensor:
+        """Return the position (free, unit) that is nearest to parameters (parameter, unit)."""
+        free = self._free_rows
+        values, lower, knee = parameters[free], self.lower[free], self.knee[free]
+        upper = self.upper[free].expand_as(values).clone()
+        if self.ordered:
+            upper[self.ordered[1]].clamp_(max=values[self.ordered[0]])
+        logs = torch.log((values + knee) / (lower + knee)) / torch.log(
+            (upper + knee) / (lower + knee)
+        )
+        position = torch.where(self._log_mask[free], logs, (values - lower) / (upper - lower))
+        return position.nan_to_num(0.5).clamp(*self.limits)
+
     def _map(self, rows: Tensor, position: Tensor, upper: Tensor) -> tuple[Tensor, Tensor]:
         lower, knee, log = self.lower[rows], self.knee[rows], self._log_mask[rows]
         span = torch.where(log, torch.log((upper + knee) / (lower + knee)), upper - lower)

@@ -21,6 +21,7 @@ class Curve:
     """A function bound to stimuli, in one precision and on one device.
 
     ``example`` is any valid parameter vector, and ``free`` lists the parameters to differentiate.
+    An ``approximate`` function is meant to be less accurate in float32 than rounding explains.
     """
 
     def __init__(
@@ -30,19 +31,30 @@ class Curve:
         stimuli: int,
         example: Tensor,
         free: Sequence[int],
+        approximate: bool = False,
     ) -> None:
         self.function, self.features, self.stimuli = function, features, stimuli
-        self.example, self.free = example, free
+        self.example, self.free, self.approximate = example, free, approximate
+        self._converted: dict[torch.dtype, Curve] = {}
         self.dtype, self.device = example.dtype, example.device
         self._workspace = example.new_empty(0)
 
     def to(self, dtype: torch.dtype) -> "Curve":
-        features = [feature.to(dtype) for feature in self.features]
-        return Curve(self.function, features, self.stimuli, self.example.to(dtype), self.free)
+        if dtype not in self._converted:
+            features = [feature.to(dtype) for feature in self.features]
+            self._converted[dtype] = Curve(
+                self.function,
+                features,
+                self.stimuli,
+                self.example.to(dtype),
+                self.free,
+                self.approximate,
+            )
+        return self._converted[dtype]
 
     def subset(self, most: int) -> "Curve":
         """Return the curve at no more than ``most`` evenly spread stimuli."""
-        if self.stimuli <= most:
+        if self.stimuli <= most or self.approximate:  # whose tables would be built twice
             return self
         index = torch.linspace(0, self.stimuli - 1, most, device=self.device).long()
         features = [feature[index] for feature in self.features]
@@ -65,10 +77,15 @@ class Curve:
         response = linear[-1, :, None].repeat(1, self.stimuli)
         for first in range(0, len(response), block):
             units = slice(first, first + block)
-            components = self.function(self.features, parameters[:, units, None].unbind())
-            for component, weight in zip(components, linear[:, units, None], strict=False):
-                response[units].addcmul_(component, weight)
+            self.add_response(response[units], parameters[:, units], linear[:-1, units])
         return response
+
+    def add_response(self, total: Tensor, parameters: Tensor, weights: Tensor) -> Tensor:
+        """Add the weighted components to ``total`` (unit, stimulus)."""
+        components = self.function(self.features, parameters[..., None].unbind())
+        for component, weight in zip(components, weights[..., None], strict=True):
+            total.addcmul_(component, weight)
+        return total
 
     @property
     def slopes(self) -> list[tuple[int, int]]:
@@ -101,8 +118,8 @@ class Curve:
             return self._record() or (None, self._differentiate(self.example[:, None, None])[1])
 
     def _record(self) -> tuple[Tape, list[tuple[int, int]]] | None:
-        if not len(self.example):
-            return None  # nothing varies, so there is nothing to replay
+        if not len(self.example) or self.approximate:
+            return None  # nothing varies, or it sums over pixels
         parameters = [value.expand(1, self.stimuli).clone() for value in self.example]
         free = [parameters[index].requires_grad_() for index in self.free]
         features = [feature.clone() for feature in self.features]

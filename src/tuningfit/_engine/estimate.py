@@ -7,20 +7,17 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from tuningfit._engine.box import Box, Located
-from tuningfit._engine.linalg import diagonal, solve, take
+from tuningfit._engine.box import Box
+from tuningfit._engine.errors import errors
+from tuningfit._engine.linalg import take
 from tuningfit._engine.objective import Objective
 from tuningfit._engine.problem import Problem
 from tuningfit._engine.refine import Refined
 from tuningfit._engine.search import Strategy, search
-from tuningfit._engine.targets import Observations, Status
+from tuningfit._engine.targets import Observations, Rest, Status
 from tuningfit._engine.terms import improve_by_terms
 
 _CONTACT = 1e-6  # this near to a bound, as a share of the range or of the responses' SD
-_SINGULAR = 1e-13  # a variable that the others mimic this closely has no standard error
-# A 95% interval of four standard errors that spans half of the allowed range says little.
-_VAGUE = 1 / 8
-_BOUNDS_PRECISION = 12  # of a position that is anywhere from 0 to 1
 
 
 class Estimates(NamedTuple):
@@ -28,12 +25,27 @@ class Estimates(NamedTuple):
 
     values: Tensor
     stderr: Tensor
+    position: Tensor  # (free, unit), as a seed for another search
+    r2: Tensor
+    explained: Tensor  # the chi-square by which the fit beats a constant
+    freedom: Tensor  # of the residuals
+    dispersion: Tensor
+    autocorrelation: Tensor
     at_bound: Tensor
     unidentified: Tensor
-    r2: Tensor
-    dispersion: Tensor
     status: Tensor
-    position: Tensor  # (free, unit), as a seed for another search
+
+    def place(self, units: Tensor, part: "Estimates") -> None:
+        for whole, some in zip(self, part, strict=True):
+            whole[..., units] = some
+
+
+def unfitted(parameters: int, free: int, status: Tensor) -> Estimates:
+    """Return estimates that are all NaN."""
+    blank = partial(status.new_full, fill_value=torch.nan, dtype=torch.float64)
+    tables = [blank((rows, len(status))) for rows in (parameters, parameters, free)]
+    flags = [torch.zeros_like(tables[0], dtype=torch.bool) for _ in range(2)]
+    return Estimates._make([*tables, *blank((5, len(status))), *flags, status])
 
 
 def estimate(
@@ -54,17 +66,7 @@ def estimate(
         observations, problem.curve.stimuli, free.sum(0)
     )
     status[(status == Status.OK) & (lower.isnan() | upper.isnan()).any(0)] = Status.NO_BOUNDS
-    blank = partial(lower.new_full, fill_value=torch.nan)
-    estimates = Estimates(
-        values=blank(lower.shape),
-        stderr=blank(lower.shape),
-        at_bound=torch.zeros_like(free),
-        unidentified=torch.zeros_like(free),
-        r2=blank((size,)),
-        dispersion=blank((size,)),
-        status=status,
-        position=blank((len(box.free), size)),
-    )
+    estimates = unfitted(len(lower), len(box.free), status)
 
     # Units with gaps go apart, so that they neither slow the others nor change their path.
     grid = problem.grid(box)
@@ -81,91 +83,54 @@ def estimate(
         best = search(objective, grid, strategy, None if seeds is None else seeds[..., units])
         if problem.terms and seeds is None:
             improve_by_terms(objective, grid, problem.terms, best, strategy)
-        found = _describe(objective, best, movable, problem.heights, strategy.quick)
+        rest = None if strategy.quick else (observations.rest, units)
+        found = _describe(problem, objective, best, movable, rest)
         low[: len(box.lower)].masked_fill_(objective.box.periodic, -torch.inf)
         high[: len(box.lower)].masked_fill_(objective.box.periodic, torch.inf)
         found.values.clamp_(low, high)
-        for whole, part in zip(estimates, found, strict=True):
-            whole[..., units] = part
+        failed = best.cost.isinf()
+        status[units[failed]] = Status.MODEL_NOT_FINITE
+        kept = (~failed).nonzero()[:, 0]
+        estimates.place(units[kept], Estimates(*take(kept, *found)) if failed.any() else found)
     return estimates
 
 
 def _describe(
-    objective: Objective, best: Refined, free: Tensor, heights: Tensor, quick: bool
+    problem: Problem,
+    objective: Objective,
+    best: Refined,
+    free: Tensor,
+    rest: tuple[Rest | None, Tensor] | None,
 ) -> Estimates:
+    """Without ``rest``, and the units' places in it, there are no standard errors or flags."""
     box, targets, count = objective.box, objective.targets, objective.nonlinear
     rows = [*box.free, *range(len(box.lower), len(free))]
-    located = box.locate(best.point[:count])
-    values = torch.cat([located.parameters, targets.natural(best.point[count:])])
+    shapes = box.locate(best.point[:count]).parameters
+    values = torch.cat([shapes, targets.natural(best.point[count:])])
     misfit = objective.misfit(best.point, best.cost, free.sum(0))
-
-    stderr = torch.zeros_like(values)
-    at_bound, unidentified = torch.zeros_like(free), torch.zeros_like(free)
-    if not quick:
-        covariance, singular = _invert(best.gram[:-1, :-1], free[rows])
-        covariance *= misfit.variance
-        errors = _natural_errors(covariance, located, targets.scale, box.ordered)
-        stderr[rows] = errors.masked_fill(singular, torch.inf)
-        lower, upper = objective.limits(torch.arange(free.shape[1], device=free.device))
-        at_bound[rows] = (best.point - lower <= _CONTACT) | (upper - best.point <= _CONTACT)
-        unidentified[rows] = singular | _vague(
-            objective, best, misfit.variance, free[rows], heights
-        )
-
-    failed = best.cost.isinf()
-    status = torch.where(best.converged, Status.OK, Status.NOT_CONVERGED)
-    return Estimates(
-        values.masked_fill(failed, torch.nan),
-        stderr.masked_fill(failed, torch.nan),
-        at_bound & free & ~failed,
-        unidentified & free & ~failed,
-        (1 - misfit.unexplained / targets.total).masked_fill(failed, torch.nan),
-        misfit.dispersion.masked_fill(failed, torch.nan),
-        status.masked_fill(failed, Status.MODEL_NOT_FINITE),
-        best.point[:count],
+    found = Estimates(
+        values=values,
+        stderr=torch.zeros_like(values),
+        position=best.point[:count],
+        r2=1 - misfit.unexplained / targets.total,
+        explained=(targets.total - misfit.unexplained) / misfit.variance,
+        freedom=(targets.count - free.sum(0)).to(values),
+        dispersion=misfit.dispersion,
+        autocorrelation=torch.zeros_like(values[0]),
+        at_bound=torch.zeros_like(free),
+        unidentified=torch.zeros_like(free),
+        status=torch.where(best.converged, Status.OK, Status.NOT_CONVERGED),
     )
-
-
-def _vague(
-    objective: Objective, best: Refined, variance: Tensor, free: Tensor, heights: Tensor
-) -> Tensor:
-    """Flag variables whose 95% interval is wide, for their bounds or for the responses."""
-    # A parameter that the data leave open still cannot drag others further than its bounds allow.
-    count, curvature = objective.nonlinear, best.gram[:-1, :-1].clone()
-    diagonal(curvature)[:count] += _BOUNDS_PRECISION * variance
-    errors = (diagonal(_invert(curvature, free)[0]) * variance).sqrt()
-    sizes = (diagonal(best.gram)[count:-1] / best.gram[-2, -2]).sqrt()
-    sizes[:-1].clamp_(min=heights[:, None])
-    lowest, highest = objective.targets.values.aminmax(dim=1)
-    return torch.cat(
-        [
-            errors[:count] ** -2 < _VAGUE**-2 + _BOUNDS_PRECISION,
-            2 * errors[count:] * sizes > highest - lowest,
-        ]
+    if rest is None:
+        return found
+    assessed = errors(problem, objective, best, misfit.variance, free[rows], *rest)
+    lower, upper = objective.limits(torch.arange(free.shape[1], device=free.device))
+    contact = (best.point - lower <= _CONTACT) | (upper - best.point <= _CONTACT)
+    found.stderr[rows] = assessed.stderr
+    found.at_bound[rows] = contact & free[rows]
+    found.unidentified[rows] = assessed.unidentified & free[rows]
+    return found._replace(
+        explained=found.explained / (assessed.hidden * assessed.inflation),
+        dispersion=found.dispersion * assessed.hidden,
+        autocorrelation=assessed.autocorrelation,
     )
-
-
-def _invert(curvature: Tensor, free: Tensor) -> tuple[Tensor, Tensor]:
-    """Return the inverse among the free variables, and which of them it cannot tell apart."""
-    size = diagonal(curvature).sqrt()
-    effective = free & (size > 0)
-    scale = torch.where(effective, 1 / size, 0.0)
-    identity = torch.eye(len(size), dtype=size.dtype, device=size.device)[..., None]
-    correlation = curvature * scale * scale[:, None] + _SINGULAR / 100 * identity
-    inverse = solve(correlation, identity.expand_as(correlation), effective)
-    inflation = diagonal(inverse)
-    singular = free & ~((inflation > 0) & (inflation < 1 / _SINGULAR))
-    return inverse * scale * scale[:, None], singular
-
-
-def _natural_errors(
-    covariance: Tensor, located: Located, scale: Tensor, ordered: tuple[int, int] | None
-) -> Tensor:
-    stretch = torch.cat([located.stretch, scale.expand(len(covariance) - len(located.stretch), -1)])
-    errors = diagonal(covariance).sqrt() * stretch
-    if ordered and located.drag is not None:
-        larger, smaller = ordered
-        shared = covariance[larger, smaller] * stretch[larger] * stretch[smaller]
-        dragged = (located.drag * errors[larger]) ** 2 + 2 * located.drag * shared
-        errors[smaller] = (errors[smaller] ** 2 + dragged).clamp(min=0).sqrt()
-    return errors

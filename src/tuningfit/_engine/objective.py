@@ -75,6 +75,11 @@ class Objective:
     def nonlinear(self) -> int:
         return len(self.box.free)
 
+    @property
+    def inexact_rows(self) -> slice | None:
+        """The rows of a point that enter linearly, but that `evaluate` does not solve."""
+        return None if self.exact_weights else slice(self.nonlinear, None)
+
     def limits(self, units: Tensor) -> tuple[Tensor, Tensor]:
         lower, upper = (limit.expand(-1, len(units)) for limit in self.box.select(units).limits)
         linear_lower, linear_upper = take(units, self.linear_lower, self.linear_upper)
@@ -137,12 +142,12 @@ class Objective:
             gram = self._chain(gram, linear, located).transpose(0, 1)
         return torch.cat([position, linear]), gram
 
-    def columns(self, unit: Tensor, point: Tensor) -> Tensor:
-        """Return one problem's Jacobian and then its residual, as (n + 1, stimulus)."""
+    def columns(self, units: Tensor, point: Tensor) -> Tensor:
+        """Return the Jacobian and then the residual, as (n + 1, stimulus, problem)."""
         position, linear = point[: self.nonlinear], point[self.nonlinear :]
-        located = self.box.select(unit).locate(position)
-        rows = self._mended(self._rows(unit, located.parameters, linear)).mT.clone()
-        return self._chain(rows, linear, located)[..., 0]
+        located = self.box.select(units).locate(position)
+        rows = self._mended(self._rows(units, located.parameters, linear)).mT.clone()
+        return self._chain(rows, linear, located)
 
     @cached_property
     def _uniform(self) -> bool:

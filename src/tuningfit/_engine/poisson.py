@@ -90,15 +90,15 @@ class PoissonObjective(Objective):
         dispersion = squares.div_(rate).sum(1) * counts / freedom
         return Misfit(cost + targets.scatter, dispersion.clamp(min=1) * level / counts, dispersion)
 
-    def columns(self, unit: Tensor, point: Tensor) -> Tensor:
+    def columns(self, units: Tensor, point: Tensor) -> Tensor:
         """Return the Jacobian of the deviance residuals, and then those."""
         position, linear = point[: self.nonlinear], point[self.nonlinear :]
-        located = self.box.select(unit).locate(position)
-        rows, costs = self._scored_rows(unit, located.parameters, linear)
+        located = self.box.select(units).locate(position)
+        rows, costs = self._scored_rows(units, located.parameters, linear)
         residual = costs.clamp(min=0).sqrt() * rows[-1].sign()
         rows[:-1] *= torch.where(costs > 1e-20, rows[-1] / residual, 1.0)
         rows[-1] = residual
-        return self._chain(self._mended(rows).mT.clone(), linear, located)[..., 0]
+        return self._chain(self._mended(rows).mT.clone(), linear, located)
 
     def _block_gram(self, units: Tensor, parameters: Tensor, linear: Tensor) -> Tensor:
         rows, costs = self._scored_rows(units, parameters, linear)

@@ -56,6 +56,8 @@ class Problem:
     @cached_property
     def coarse_curve(self) -> Curve:
         """The curve in float32, unless the features' offset or scale is too much for that."""
+        if self.curve.approximate:
+            return self.curve.to(torch.float32)
         sketch = self.curve.subset(SKETCH_STIMULI)
         exact = sketch.values(self._probes).nan_to_num(0.0)
         single = sketch.to(torch.float32)

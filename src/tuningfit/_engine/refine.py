@@ -14,6 +14,7 @@ _STEP_PASSES = 5
 _OPTIMISM = 10.0
 _LEAD = 1e-4
 _GRACE = 2
+_CRAWLING = 12  # iterations
 
 
 class LeastSquares(Protocol):
@@ -23,6 +24,8 @@ class LeastSquares(Protocol):
     def limits(self, units: Tensor) -> tuple[Tensor, Tensor]: ...
     def tolerance(self, units: Tensor, cost: Tensor) -> Tensor: ...
     def stiffness(self, gram: Tensor) -> Tensor: ...
+    @property
+    def inexact_rows(self) -> slice | None: ...
 
 
 class Refined(NamedTuple):
@@ -90,6 +93,8 @@ def refine(
             step, gain, tolerance = take(going, step, gain, tolerance)
 
         trial, trial_gram = objective.evaluate(units, (point + step).clamp_(lower, upper))
+        if iteration >= _CRAWLING and (rows := objective.inexact_rows):
+            trial, trial_gram = _settled(objective, units, trial, trial_gram, rows, lower, upper)
         achieved = gram[-1, -1] - trial_gram[-1, -1]
         length = (step.square() * objective.stiffness(gram)).sum(0)
         damping, doubted = _next_damping(damping, achieved, gain, length, tolerance)
@@ -99,6 +104,25 @@ def refine(
 
     order, *columns = (torch.cat(parts, dim=-1) for parts in zip(*finished, strict=True))
     return Refined(*take(order.argsort(), *columns))
+
+
+def _settled(
+    objective: LeastSquares,
+    units: Tensor,
+    point: Tensor,
+    gram: Tensor,
+    rows: slice,
+    lower: Tensor,
+    upper: Tensor,
+) -> tuple[Tensor, Tensor]:
+    """Step in the linear rows alone, which follows a curved valley that joint steps crawl along."""
+    kept = [*range(len(point))[rows], -1]
+    room = (lower - point)[rows], (upper - point)[rows]
+    moved = point.clone()
+    moved[rows] += _damped_step(gram[kept][:, kept], torch.zeros_like(room[0]), *room)[0]
+    moved, moved_gram = objective.evaluate(units, moved.clamp_(lower, upper))
+    better = moved_gram[-1, -1] < gram[-1, -1]
+    return torch.where(better, moved, point), torch.where(better, moved_gram, gram)
 
 
 def _damped_step(

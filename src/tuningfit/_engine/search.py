@@ -46,6 +46,7 @@ class Strategy:
     starts: int | None  # None decides unit by unit
     problems: int  # how many starts to refine at once
     quick: bool = False  # no standard errors, and no float64 where float32 will do
+    race: bool = False  # refine every seed, not just the best
     slack: float = 1.0  # multiplies the tolerance
 
 
@@ -69,14 +70,20 @@ def search(
     else:
         starts = seeds
     if strategy.refiner is None:
-        found = _best_unmoved(objective, units, starts, strategy.iterations)
-        return found._replace(converged=found.cost.isfinite())
+        found = _best_unmoved(
+            coarse if strategy.quick else objective, units, starts, strategy.iterations
+        )
+        return _cast(found._replace(converged=found.cost.isfinite()), objective.curve.dtype)
 
-    if len(starts) == 1:
+    if len(starts) == 1 or strategy.race:
         point = working.start(units, starts[0])
     else:
         point = _best_unmoved(working, units, starts, 0).point
     best = strategy.refiner(working, units, point, strategy.iterations)
+    for start in starts[1:] if strategy.race else ():
+        point = working.start(units, start)
+        found = strategy.refiner(working, units, point, strategy.iterations, record=best.cost)
+        keep_better(best, units, found)
     if objective.nonlinear and strategy.starts != 1 and seeds is None:
         for rivals, candidates in _more_starts(coarse, grid, best, scores, winners, strategy):
             point = working.start(rivals, grid.positions[:, candidates])
@@ -84,11 +91,19 @@ def search(
             keep_better(best, rivals, found)
     if working is objective:
         return best
-    dtype = objective.curve.dtype
-    point, damping = best.point.to(dtype), best.damping.to(dtype)
-    if strategy.quick and best.cost.min() > _FLOAT32_COST:
-        return best._replace(point=point, gram=best.gram.to(dtype), damping=damping)
-    return refine(objective, units, point, strategy.iterations - best.iterations, damping=damping)
+    best = _cast(best, objective.curve.dtype)
+    if strategy.quick and best.cost.min() > _FLOAT32_COST and not objective.curve.approximate:
+        return best
+    remaining = strategy.iterations - best.iterations
+    best = refine(objective, units, best.point, remaining, damping=best.damping)
+    if strategy.race and objective.curve.approximate:  # the first seed's exact fit is a promise
+        floor = _best_unmoved(objective, units, starts[:1], 0)
+        keep_better(best, units, floor._replace(converged=best.converged))
+    return best
+
+
+def _cast(found: Refined, dtype: torch.dtype) -> Refined:
+    return Refined(*(part.to(dtype) if part.is_floating_point() else part for part in found))
 
 
 def _best_unmoved(objective: Objective, units: Tensor, starts: Tensor, iterations: int) -> Refined:

@@ -1,7 +1,9 @@
 """Reduce raw observations to one standardised target and weight per distinct stimulus."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
 from enum import IntEnum
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -16,6 +18,7 @@ class Status(IntEnum):
     CONSTANT = 5
     NO_BOUNDS = 6
     MODEL_NOT_FINITE = 7
+    OUTSIDE_FIELD = 8
 
 
 @dataclass(frozen=True)
@@ -56,6 +59,15 @@ class Targets:
         return replace(self, weights=weights, **picked)
 
 
+class Rest(NamedTuple):
+    """What is left of time series, beside the coordinates that stand for them as observations."""
+
+    scatter: Tensor  # (unit,): the mean square that no model can explain
+    samples: int  # less the nuisance terms
+    exposure: float
+    inflation: Callable[[Tensor, Tensor, Tensor], tuple[Tensor, Tensor, Tensor]] | None
+
+
 @dataclass(frozen=True)
 class Observations:
     """Raw float64 observations (unit, repeat, presentation), in which NaN is missing."""
@@ -63,6 +75,7 @@ class Observations:
     values: Tensor
     weights: Tensor | None  # like values, or (1, repeat, presentation) when units share them
     stimulus: Tensor | None  # the distinct stimulus of each presentation; None if none repeats
+    rest: Rest | None = None
 
     def select(self, units: slice | Tensor) -> "Observations":
         weights = self.weights
@@ -110,6 +123,9 @@ def summarise(
     values = (values - offset[:, None, None]).div_(extent[:, None, None])
     means, pooled, squares = pool(values, weights, observations.stimulus, stimuli)
     scatter = squares.sum((1, 2))
+    if rest := observations.rest:
+        scatter += rest.scatter / extent**2
+        count, exposure = torch.full_like(count, rest.samples), exposure.new_tensor(rest.exposure)
     between = (means.square() * pooled).sum(1)
     total = between + scatter
     variance = torch.where(between > 1e-24 * total, between, total)

@@ -5,12 +5,13 @@ from typing import Any, Literal
 import torch
 import xarray as xr
 
-from tuningfit.fitting.fitter import Fitter
 from tuningfit.fitting.measurements import Likelihood, Measurements
 from tuningfit.fitting.options import Options, progress_bar
 from tuningfit.fitting.results import Collector
+from tuningfit.fitting.series_fitter import fitter_for
 from tuningfit.fitting.stimuli import require_pair
 from tuningfit.models import Model
+from tuningfit.observation import Observation
 from tuningfit.spaces import Space
 
 
@@ -19,6 +20,7 @@ def fit(
     space: Space,
     responses: Any,
     *,
+    observation: Observation | None = None,
     likelihood: Likelihood = "gaussian",
     exposure: Any = None,
     weights: Any = None,
@@ -40,6 +42,8 @@ def fit(
     responses : DataArray, ndarray or Tensor
         With a ``stimulus`` dim, or with stimuli on the last axis. A ``repeat`` dim is pooled, and
         every other dim holds units. NaN is a missing observation.
+    observation : Bold, optional
+        How responses were measured, if not directly. Their last dim is then ``time``.
     likelihood : {"gaussian", "poisson"}
         With ``"poisson"`` the responses are counts, and the model gives their rate.
     exposure : float, DataArray or array_like, optional
@@ -86,8 +90,8 @@ def fit(
         max_memory=max_memory,
         progress=progress,
     )
-    measurements = Measurements(space, responses, likelihood, weights, exposure)
-    fitter = Fitter(model, measurements, options)
+    measurements = Measurements(space, responses, likelihood, weights, exposure, observation)
+    fitter = fitter_for(model, measurements, options).calibrated()
     collector = Collector(fitter)
     with progress_bar(measurements.units.size, progress) as bar:
         for batch in measurements.units.batches(fitter.batch_size):

@@ -1,7 +1,8 @@
 """A model bound to a space, ready to fit batch after batch."""
 
+from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -28,7 +29,8 @@ from tuningfit.models._parameters import number_in
 
 _REFINERS: dict[str | None, Any] = {"batched": refine, "lmfit": refine_with_lmfit, None: None}
 _LMFIT_BATCH = 64  # small enough for the progress bar to move
-_COPIES = {"gaussian": 5, "poisson": 10}  # of a batch's observations, while they are summarised
+_COPIES = {"gaussian": 5, "poisson": 10, "series": 6}  # of a batch's observations, at a time
+Selection = Callable[[Observations], Observations]
 
 
 class Fitter:
@@ -51,26 +53,29 @@ class Fitter:
         self.device = resolve_device(options.device)
         self.poisson = measurements.likelihood == "poisson"
         self.bounds = Bounds(model, space, units, rates=self.poisson)
-        envelope = self.bounds.envelope(self.device)
-        curve, self.stimulus = pooled_curve(model, space, envelope)
+        self.box = self.bounds.envelope(self.device)
+        rows, series = slice(0, len(self.neural.nonlinear)), measurements.scan is not None
+        box = self.box if model is self.neural else self.box.part(rows)
+        example = (box.lower + box.upper)[:, 0] / 2
+        curve, self.stimulus = pooled_curve(self.neural, space, example, box.free, blanks=series)
         sizes = plan(
             parse_memory(options.max_memory),
             self.device,
             measurements.observations,
             curve.stimuli,
             len(model.parameters),
-            _COPIES[measurements.likelihood] + copies,
+            _COPIES["series" if series else measurements.likelihood] + copies,
             models + len(model.terms),
         )
         self.batch_size = min(
             sizes.units, _LMFIT_BATCH if options.refine == "lmfit" else sizes.units
         )
         # Heights come from the declared bounds, since the user's may hold no whole peak.
-        declared = Bounds(replace(model, limits={}), space, units).envelope(self.device)
+        declared = Bounds(replace(self.neural, limits={}), space, units).envelope(self.device)
         given = [w.height and number_in(space, w.height) for w in model.weights.values()]
         kind = PoissonObjective if self.poisson else Objective
         self.problem = Problem(
-            curve, envelope, peak_heights(curve, declared, given), sizes.elements, kind
+            curve, box, peak_heights(curve, declared, given), sizes.elements, kind
         )
         self.problem.terms = self._terms()
         if not self.problem.usable:
@@ -81,30 +86,37 @@ class Fitter:
         self._strategy = Strategy(
             _REFINERS[options.refine], options.max_iterations, options.starts, sizes.problems
         )
+        simpler = self.neural.simplified()
+        self.simpler = simpler and self._for_model(simpler)
+
+    @property
+    def neural(self) -> Model:
+        """The model without any parameter of the observation."""
+        return self.model
 
     def observations(self, batch: np.ndarray) -> Observations:
         return Observations(*self.measurements.take(batch, self.device), self.stimulus)
 
+    def calibrated(self, select: Selection = lambda observations: observations) -> Self:
+        """Return a fitter with whatever all units share estimated, from the selected data alone."""
+        return self
+
+    def extras(self, found: Estimates) -> dict[str, Tensor]:
+        """Return what a result has beside the model's own values."""
+        return {"dispersion": found.dispersion} if self.poisson else {}
+
     @torch.no_grad()
     def fit(
-        self,
-        observations: Observations,
-        batch: np.ndarray,
-        *,
-        quick: bool = False,
-        slack: float = 1.0,
-        seeds: Tensor | None = None,
+        self, observations: Observations, batch: np.ndarray, seeds: Tensor | None = None, **how: Any
     ) -> Estimates:
-        """Fit observations under the bounds of the units in ``batch``."""
-        lower, upper = self.bounds.batch(batch, self.device)
-        box = self.problem.box if self.bounds.shared_box else self.bounds.box(lower, upper)
-        linear = slice(len(box.lower), None)
-        strategy = replace(self._strategy, quick=quick, slack=slack)
-        found = estimate(
-            self.problem, observations, box, lower[linear], upper[linear], strategy, seeds
-        )
-        canonical(found, self.bounds, lower, upper)
-        return found
+        """Fit under the bounds of the units in ``batch``. ``how`` has fields of `Strategy`."""
+        strategy = replace(self._strategy, **how)
+        if seeds is None and self.simpler:
+            strategy, seeds = (
+                replace(strategy, race=True),
+                self._nested_seeds(self.simpler, observations, batch),
+            )
+        return self._estimate(self.problem, observations, batch, strategy, seeds)
 
     @torch.no_grad()
     def predict(self, values: Tensor) -> Tensor:
@@ -120,6 +132,38 @@ class Fitter:
         lower, upper = self.bounds.batch(batch, self.device)
         return (lower < upper).sum(0).expand(len(batch))
 
+    def _for_model(self, model: Model) -> "Fitter":
+        return Fitter(model, self.measurements, self.options)
+
+    def _estimate(
+        self,
+        problem: Problem,
+        observations: Observations,
+        batch: np.ndarray,
+        strategy: Strategy,
+        seeds: Tensor | None,
+    ) -> Estimates:
+        lower, upper = self.bounds.batch(batch, self.device)
+        box = problem.box if self.bounds.shared_box else self.bounds.box(lower, upper)
+        linear = slice(len(box.lower), None)
+        found = estimate(problem, observations, box, lower[linear], upper[linear], strategy, seeds)
+        canonical(found, self.bounds, lower, upper)
+        return found
+
+    def _nested_seeds(
+        self, simpler: "Fitter", observations: Observations, batch: np.ndarray
+    ) -> Tensor:
+        """Fit the simpler model, and return the positions that this one starts from."""
+        found = simpler.fit(observations, batch, quick=True)
+        fitted = dict(zip(simpler.model.parameters, found.values, strict=True))
+        box = self.bounds.box(*self.bounds.batch(batch, self.device))
+        seeds = []
+        assert self.model.simpler
+        for changes in self.model.simpler.starts(fitted):
+            start = [(fitted | changes)[name] + 0 * found.r2 for name in self.model.nonlinear]
+            seeds.append(box.position(torch.stack(start)))
+        return torch.stack(seeds)
+
     def _terms(self) -> list[Term]:
         whole, terms = self.problem, []
         features = dict(zip(self.model.features, whole.curve.features, strict=True))
@@ -134,6 +178,7 @@ class Fitter:
                 whole.curve.stimuli,
                 whole.curve.example[rows],
                 box.free,
+                model.outside is not None,
             )
             problem = Problem(curve, box, whole.heights[columns], whole.elements)
             terms.append(Term(problem, rows, columns))

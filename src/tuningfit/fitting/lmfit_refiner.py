@@ -57,7 +57,7 @@ def _minimize(
 
     def residual(trial: Any) -> np.ndarray:
         point = start.index_add(0, free, start.new_tensor(list(trial.valuesdict().values())))
-        columns = objective.columns(unit, point[:, None]).cpu().numpy()
+        columns = objective.columns(unit, point[:, None])[..., 0].cpu().numpy()
         latest["jacobian"] = -columns[free.tolist()].T
         cost = columns[-1] @ columns[-1]
         if cost < best["cost"]:

@@ -12,20 +12,34 @@ from tuningfit.fitting.responses import (
     REPEAT,
     STIMULUS,
     Units,
+    as_data_array,
     as_numpy,
     broadcast,
     check_features,
+    in_order,
     labelled,
 )
+from tuningfit.fitting.scan import Scan
+from tuningfit.observation import TIME, Observation
 from tuningfit.spaces import Space
 
 Likelihood = Literal["gaussian", "poisson"]
 
 
-def require_likelihood(likelihood: str, exposure: Any) -> None:
+def require_likelihood(likelihood: str, exposure: Any, observation: object) -> None:
     require_choice("likelihood", likelihood, ["gaussian", "poisson"])
     if exposure is not None and likelihood != "poisson":
         raise ValueError("exposure is for counts, so it needs likelihood='poisson'.")
+    if observation is not None and not isinstance(observation, Observation):
+        raise TypeError(f"observation must be such as fmri.Bold(t_r=2.0), not {observation!r}.")
+    if observation is not None and likelihood != "gaussian":
+        raise ValueError("Time series under an observation take only likelihood='gaussian'.")
+
+
+def _along_stimuli(values: Any) -> Any:
+    """Rename a time series' dim, so that its samples are handled as stimuli are."""
+    timed = isinstance(values, xr.DataArray) and TIME in values.dims
+    return values.drop_vars(STIMULUS, errors="ignore").rename({TIME: STIMULUS}) if timed else values
 
 
 class Measurements:
@@ -38,10 +52,18 @@ class Measurements:
         likelihood: Likelihood = "gaussian",
         weights: Any = None,
         exposure: Any = None,
+        observation: Observation | None = None,
     ) -> None:
-        require_likelihood(likelihood, exposure)
+        require_likelihood(likelihood, exposure, observation)
         self.space, self.likelihood = space, likelihood
-        self.data = labelled(responses, space)
+        self.scan: Scan | None = None
+        if observation is None:
+            self.data = labelled(responses, space)
+        else:
+            series = as_data_array(responses, TIME)
+            self.scan = Scan(observation, observation.schedule(space, series))
+            self.data = in_order(_along_stimuli(series))
+            responses, weights = _along_stimuli(responses), _along_stimuli(weights)
         self.units = Units(self.data)
         self.shape = self.data.shape[-2:]  # (repeat, presentation)
         self.observations = self.shape[0] * self.shape[1]  # of each unit
@@ -97,6 +119,6 @@ class Measurements:
             )
         shaped = broadcast(what, values, self.data)
         by_label = STIMULUS in values.indexes and STIMULUS in self.data.indexes
-        if STIMULUS in values.dims and not by_label:
+        if STIMULUS in values.dims and not by_label and self.scan is None:
             check_features(what.capitalize(), values, self.space)
         return shaped

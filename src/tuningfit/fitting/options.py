@@ -1,8 +1,10 @@
 """Check the options that say where and how to work."""
 
 import re
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
 from numbers import Integral, Real
+from typing import Any
 
 import torch
 from tqdm.auto import tqdm
@@ -27,6 +29,13 @@ class Options:
         require_choice("refine", self.refine, ["batched", "lmfit", None])
         require_count("max_iterations", self.max_iterations)
         require_count("starts", 1 if self.starts is None else self.starts, CELLS)
+
+
+def fit_options(given: Mapping[str, Any]) -> Options:
+    known = [field.name for field in fields(Options)]
+    if unknown := [name for name in given if name not in known]:
+        raise TypeError(f"There is no keyword {unknown[0]!r}. The options of fit are {known}.")
+    return Options(**given)
 
 
 def progress_bar(units: int, progress: bool | None) -> tqdm:

@@ -9,18 +9,27 @@ from typing import Any
 import numpy as np
 import torch
 import xarray as xr
+from torch import Tensor
 
+from tuningfit._engine.autoregression import coloured
+from tuningfit._engine.curve import Curve
+from tuningfit._engine.mapped import MappedCurve, delay_nodes
 from tuningfit.fitting.measurements import Likelihood, require_likelihood
 from tuningfit.fitting.options import require_count
 from tuningfit.fitting.responses import REPEAT, STIMULUS, as_numpy, broadcast, unit_dims
-from tuningfit.fitting.stimuli import feature_values, make_curve, require_pair
+from tuningfit.fitting.scan import Scan
+from tuningfit.fitting.series_fitter import with_delay
+from tuningfit.fitting.stimuli import feature_values, make_curve, pooled_curve, require_pair
 from tuningfit.models import Model, Setting
+from tuningfit.observation import DELAY, TIME, Observation, linked
 from tuningfit.spaces import Space
 
 Rng = int | np.random.Generator | None
 
 
-def predict(model: Model, space: Space, params: Mapping[Any, Any]) -> xr.DataArray:
+def predict(
+    model: Model, space: Space, params: Mapping[Any, Any], *, observation: Observation | None = None
+) -> xr.DataArray:
     """Return the model's responses to the stimuli of any space that has its features.
 
     Parameters
@@ -32,34 +41,62 @@ def predict(model: Model, space: Space, params: Mapping[Any, Any]) -> xr.DataArr
     params : Dataset or mapping
         A result of `fit`, or a number or array for each parameter. Those that the model fixes may
         be left out, and so may ``baseline``, which is then 0.
+    observation : Bold, optional
+        Predict time series, with the result's ``hrf_delay``, and without drift or confounds.
 
     Returns
     -------
     xarray.DataArray
-        With dims ``(*units, stimulus)``, and the features as coordinates. Units with NaN parameters
+        With dims ``(*units, stimulus)`` and the features as coordinates, or ``(*units, time)``.
+        Units with NaN parameters
         are NaN. A Poisson fit predicts rates, which are never negative.
     """
     require_pair(model, space)
+    require_likelihood("gaussian", None, observation)
     fitted = json.loads(getattr(params, "attrs", {}).get("provenance", "{}"))
     if "model" in fitted:
         model = _as_fitted(model, space, fitted)
+    if observation is not None:
+        return _predict_series(model, space, params, observation)
     table = parameter_table(model, params)
     values = torch.tensor(table.values.reshape(len(table), -1))
     curve = make_curve(model, space, feature_values(model.features, space), values.new_zeros(0))
-    with torch.no_grad():
-        output = curve.response(values[: len(model.nonlinear)], values[len(model.nonlinear) :])
+    predicted = _responses(curve, values, len(model.nonlinear), table, STIMULUS)
     if fitted.get("likelihood") == "poisson":
-        output.clamp_(min=0)
-    template = table.isel(parameter=0, drop=True)
-    predicted = xr.DataArray(
-        output.numpy().reshape(*template.shape, len(space)),
-        dims=(*template.dims, STIMULUS),
-        coords=template.coords,
-    )
-    names = [
-        n for n in space.names if space[n].ndim == 1 and n not in (*template.dims, *template.coords)
-    ]
+        predicted = predicted.clip(min=0)
+    taken = {*predicted.dims, *predicted.coords}
+    names = [name for name in space.names if space[name].ndim == 1 and name not in taken]
     return predicted.assign_coords({name: (STIMULUS, space[name]) for name in names})
+
+
+def _predict_series(
+    model: Model, space: Space, params: Mapping[Any, Any], observation: Observation
+) -> xr.DataArray:
+    scan, delay = Scan(observation, observation.schedule(space)), observation.delay
+    delayed = with_delay(model).fix(
+        **{DELAY: 0 if delay is None or isinstance(delay, str) else delay}
+    )
+    table = parameter_table(delayed, params)
+    values = torch.tensor(table.values.reshape(len(table), -1))
+    count = len(model.nonlinear)
+    delays = values[count][values[count].isfinite()]
+    span = (float(delays.min()), float(delays.max())) if len(delays) else (0.0, 0.0)
+    example = values[:count].nanmean(1).nan_to_num(1.0)
+    curve, stimulus = pooled_curve(model, space, example, blanks=True)
+    stimulus = torch.arange(curve.stimuli) if stimulus is None else stimulus
+    mapped = MappedCurve(curve, scan.designs(stimulus, delay_nodes(*span)).mT, span)
+    coords = {TIME: scan.schedule.times, "run": (TIME, scan.schedule.run)}
+    return _responses(mapped, values, count + 1, table, TIME).assign_coords(coords)
+
+
+@torch.no_grad()
+def _responses(
+    curve: Curve, values: Tensor, nonlinear: int, table: xr.DataArray, axis: str
+) -> xr.DataArray:
+    template = table.isel(parameter=0, drop=True)
+    response = curve.response(values[:nonlinear], values[nonlinear:]).numpy()
+    shape = (*template.shape, curve.stimuli)
+    return xr.DataArray(response.reshape(shape), template.coords, (*template.dims, axis))
 
 
 def simulate(
@@ -67,7 +104,9 @@ def simulate(
     space: Space,
     params: Mapping[Any, Any],
     *,
+    observation: Observation | None = None,
     noise: Any = 0.0,
+    autocorrelation: float = 0.0,
     likelihood: Likelihood = "gaussian",
     exposure: Any = None,
     repeats: int | None = None,
@@ -77,11 +116,13 @@ def simulate(
 
     Parameters
     ----------
-    model, space, params
+    model, space, params, observation
         As in `predict`.
     noise : float or DataArray
         The noise's standard deviation, in the responses' unit. A DataArray may vary by unit or
         stimulus.
+    autocorrelation : float
+        The correlation of the noise in successive samples of a time series, which is AR(1).
     likelihood : {"gaussian", "poisson"}
         With ``"poisson"``, draw counts with the predicted rates. These take no ``noise``.
     exposure : float or DataArray, optional
@@ -96,8 +137,10 @@ def simulate(
     xarray.DataArray
         With dims ``(*units, stimulus)``, or ``(*units, repeat, stimulus)``.
     """
-    require_likelihood(likelihood, exposure)
-    clean = predict(model, space, params)
+    require_likelihood(likelihood, exposure, observation)
+    if not (-1 < autocorrelation < 1) or (autocorrelation and observation is None):
+        raise ValueError("autocorrelation is between -1 and 1, and needs an observation.")
+    clean = predict(model, space, params, observation=observation)
     if repeats is not None:
         require_count("repeats", repeats)
         clean = clean.expand_dims({REPEAT: repeats}, axis=-2)
@@ -112,6 +155,10 @@ def simulate(
         counts = np.random.default_rng(rng).poisson(np.nan_to_num(means))
         return clean.copy(data=np.where(np.isnan(means), np.nan, counts))
     values = np.random.default_rng(rng).standard_normal(clean.shape)
+    if autocorrelation:
+        white = torch.from_numpy(values).movedim(-1, 0)
+        series = coloured(white, white.new_tensor(autocorrelation), linked(clean["run"].values))
+        values = series.movedim(0, -1).contiguous().numpy()
     values *= broadcast("noise", noise, clean)
     values += clean.values
     return clean.copy(data=values)
@@ -149,7 +196,7 @@ def _as_fitted(model: Model, space: Space, fitted: Mapping[str, Any]) -> Model:
         message = f"These parameters were fitted with {fitted['model']}, not {model.name}."
         warnings.warn(message, stacklevel=3)
         return model
-    if list(fitted["bounds"]) != list(model.parameters):
+    if [name for name in fitted["bounds"] if name != DELAY] != list(model.parameters):
         raise ValueError(
             f"This result has the parameters {list(fitted['bounds'])}, but the model has "
             f"{list(model.parameters)}. Make the model as it was made for the fit."

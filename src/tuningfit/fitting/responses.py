@@ -33,21 +33,44 @@ def unit_dims(count: int) -> list[str]:
 
 def labelled(responses: Any, space: Space) -> xr.DataArray:
     """Return responses with dims (*units, repeat, stimulus), checked against the space."""
+    responses = as_data_array(responses, STIMULUS)
+    _check_length(responses, len(space))
+    check_features("Responses", responses, space)
+    return in_order(responses)
+
+
+def as_data_array(responses: Any, axis: str) -> xr.DataArray:
+    """Return real responses that have the dim ``axis``, which is a plain array's last."""
     if isinstance(responses, xr.Dataset):
         raise TypeError(f"Pass one variable of this Dataset: one of {list(responses.data_vars)}.")
     if isinstance(responses, pd.DataFrame | pd.Series):
-        responses = _from_pandas(responses)
+        responses = _from_pandas(responses).rename({STIMULUS: axis})
     if not isinstance(responses, xr.DataArray):
         values = as_numpy(responses)
         if values.ndim == 0:
-            raise ValueError(f"Responses need one value per stimulus, but are {responses!r}.")
-        responses = xr.DataArray(values, dims=[*unit_dims(values.ndim - 1), STIMULUS])
+            raise ValueError(f"Responses need one value per {axis}, but are {responses!r}.")
+        responses = xr.DataArray(values, dims=[*unit_dims(values.ndim - 1), axis])
     if responses.dtype.kind not in "biuf":
         raise TypeError(
             f"Responses must be real numbers, with NaN where missing, not {responses.dtype}."
         )
-    _check_dims(responses, len(space))
-    check_features("Responses", responses, space)
+    if axis not in responses.dims:
+        series = " Time series need observation=." if "time" in responses.dims else ""
+        raise ValueError(
+            f"Responses need a {axis!r} dim, but have {dict(responses.sizes)}. "
+            f"Rename one, or stack the features' dims.{series}"
+        )
+    for dim in responses.dims:
+        if dim != REPEAT and _LIKE_A_REPEAT.fullmatch(str(dim)):
+            raise ValueError(
+                f"The dim {dim!r} looks like repeated measurements. To pool them, use "
+                f".rename({dim}='repeat'). To fit each apart, use .rename({dim}='{dim}_id')."
+            )
+    return responses
+
+
+def in_order(responses: xr.DataArray) -> xr.DataArray:
+    """Return responses with dims (*units, repeat, stimulus)."""
     if REPEAT not in responses.dims:
         responses = responses.drop_vars(REPEAT, errors="ignore").expand_dims(REPEAT)
     if not responses.sizes[REPEAT]:
@@ -67,25 +90,13 @@ def _from_pandas(table: pd.DataFrame | pd.Series) -> xr.DataArray:
     return labelled.assign_coords(levels or {STIMULUS: columns.to_numpy()})
 
 
-def _check_dims(responses: xr.DataArray, stimuli: int) -> None:
-    if STIMULUS not in responses.dims:
-        raise ValueError(
-            f"Responses need a 'stimulus' dim, but have {dict(responses.sizes)}. "
-            f"Rename the one with the space's {stimuli} stimuli, or stack the features' dims."
-        )
+def _check_length(responses: xr.DataArray, stimuli: int) -> None:
     if responses.sizes[STIMULUS] != stimuli:
-        matching = [dim for dim, size in responses.sizes.items() if size == stimuli]
         hint = "They look transposed: stimuli go on the last axis, or the dim named 'stimulus'."
         raise ValueError(
             f"The space has {stimuli} stimuli, but the responses have {responses.sizes[STIMULUS]} "
-            f"(shape {responses.shape}). {hint if matching else ''}".strip()
+            f"(shape {responses.shape}). {hint if stimuli in responses.shape else ''}".strip()
         )
-    for dim in responses.dims:
-        if dim != REPEAT and _LIKE_A_REPEAT.fullmatch(str(dim)):
-            raise ValueError(
-                f"The dim {dim!r} looks like repeated measurements. To pool them, use "
-                f".rename({dim}='repeat'). To fit each apart, use .rename({dim}='{dim}_id')."
-            )
 
 
 def check_features(what: str, responses: xr.DataArray, space: Space) -> None:

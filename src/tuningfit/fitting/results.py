@@ -11,7 +11,7 @@ import torch
 import xarray as xr
 from torch import Tensor
 
-from tuningfit._engine.estimate import Estimates
+from tuningfit._engine.estimate import Estimates, unfitted
 from tuningfit._engine.targets import Status
 from tuningfit.fitting.fitter import Fitter
 from tuningfit.models import Model
@@ -68,6 +68,7 @@ def describe_fit(fitter: Fitter) -> dict[str, Any]:
         return "per unit" if bound.ndim else float(bound) if np.isfinite(bound) else None
 
     model, options, space = fitter.model, fitter.options, fitter.measurements.space
+    scan = fitter.measurements.scan
     return {
         "model": model.name,
         "features": model.features,
@@ -75,6 +76,7 @@ def describe_fit(fitter: Fitter) -> dict[str, Any]:
         "settings": model.settings_in(space),
         "bounds": {name: [plain(b) for b in pair] for name, pair in fitter.bounds.pairs.items()},
         "space": repr(space),
+        "observation": scan and repr(scan.observation),
         "likelihood": fitter.measurements.likelihood,
         "weighted": fitter.measurements.weighted,
         "refine": options.refine,
@@ -89,7 +91,8 @@ class Collector:
 
     def __init__(self, fitter: Fitter, extra: Sequence[str] = ()) -> None:
         self.fitter, self.units = fitter, fitter.measurements.units
-        self._names = [*variable_names(fitter.model), *["dispersion"] * fitter.poisson, *extra]
+        nothing = unfitted(0, 0, torch.zeros(0))
+        self._names = [*variable_names(fitter.model), *fitter.extras(nothing), *extra]
         self.units.require_free([*self._names, "status", "at_bound", "unidentified"])
         self._numbers = np.empty((len(self._names), self.units.size))
         self._flagged = np.empty((2, self.units.size), dtype=object)
@@ -101,9 +104,13 @@ class Collector:
         named = dict(zip(model.parameters, estimates.values, strict=True))
         derived = model.derive(self.fitter.measurements.space, named).values()
         rows = [*estimates.values, *derived, estimates.r2, *estimates.stderr]
-        rows += [*[estimates.dispersion] * self.fitter.poisson, *extra]
+        rows += [*self.fitter.extras(estimates).values(), *extra]
         self._numbers[:, place] = torch.stack(rows).cpu().numpy()
-        self._status[place] = estimates.status.cpu().numpy()
+        status = estimates.status
+        if model.outside:
+            outside = model.outside(self.fitter.measurements.space, named) & (status == Status.OK)
+            status = status.masked_fill(outside, Status.OUTSIDE_FIELD)
+        self._status[place] = status.cpu().numpy()
         for text, flags in zip(
             self._flagged, (estimates.at_bound, estimates.unidentified), strict=True
         ):

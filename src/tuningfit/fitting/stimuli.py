@@ -7,7 +7,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tuningfit._engine.box import Box
 from tuningfit._engine.curve import Curve
 from tuningfit.models import Model
 from tuningfit.spaces import Space
@@ -33,12 +32,12 @@ def require_space(space: object) -> Space:
     return space
 
 
-def feature_values(names: Sequence[str], space: Space) -> list[np.ndarray]:
+def feature_values(names: Sequence[str], space: Space, blanks: bool = False) -> list[np.ndarray]:
     """Return these features, with circular ones inside their first cycle."""
     values = []
     for name in names:
         cycle = space.cycle(name)
-        if np.isnan(space[name]).any():
+        if not blanks and np.isnan(space[name]).any():
             raise ValueError(
                 f"Feature {name!r} is NaN for stimulus {np.argwhere(np.isnan(space[name]))[0, 0]}. "
                 "Leave that stimulus out of the space and the responses."
@@ -48,19 +47,27 @@ def feature_values(names: Sequence[str], space: Space) -> list[np.ndarray]:
 
 
 def distinct_stimuli(
-    features: Sequence[np.ndarray], count: int
+    features: Sequence[np.ndarray], pool: bool = True
 ) -> tuple[list[np.ndarray], np.ndarray | None]:
-    """Return the features without repeats, and which of those each stimulus is, if any repeats."""
+    """Return the features without blanks or, if ``pool``, repeats; and each entry's place in them.
+
+    A blank has a NaN feature, and the place -1. The places are None if nothing was left out.
+    """
     if not features:
         return [], None
-    table = np.hstack([feature.reshape(count, -1) + 0.0 for feature in features])  # -0.0 is 0.0
-    rows = np.ascontiguousarray(table).view(np.dtype((np.void, table.shape[1] * table.itemsize)))[
-        :, 0
-    ]
-    _, first, inverse = np.unique(rows, return_index=True, return_inverse=True)
+    count = len(features[0])
+    table = np.hstack([feature.reshape(count, -1) for feature in features])
+    table += 0.0  # -0.0 is 0.0
+    shown = np.flatnonzero(~np.isnan(table).any(1))
+    if not len(shown):
+        raise ValueError("Every entry of the space is blank, since it has a feature that is NaN.")
+    rows = table.view(np.dtype((np.void, table.shape[1] * table.itemsize)))[:, 0]
+    _, first, inverse = np.unique(rows[shown] if pool else shown, True, True)
     if len(first) == count:
         return list(features), None
-    return [feature[first] for feature in features], inverse
+    places = np.full(count, -1)
+    places[shown] = inverse
+    return [feature[shown[first]] for feature in features], places
 
 
 def make_curve(
@@ -72,21 +79,26 @@ def make_curve(
 ) -> Curve:
     tensors = [torch.tensor(feature, device=example.device) for feature in features]
     stimuli = len(features[0]) if features else len(space)
-    return Curve(model.bind(space), tensors, stimuli, example, free)
+    tabulated = model.outside is not None or any(term.outside for term in model.terms)
+    return Curve(model.bind(space), tensors, stimuli, example, free, tabulated)
 
 
-def pooled_curve(model: Model, space: Space, box: Box) -> tuple[Curve, Tensor | None]:
-    """Return the curve at distinct stimuli and, if any repeats, which of those each stimulus is."""
-    example = (box.lower + box.upper) / 2
-    features = feature_values(model.features, space)
-    whole = make_curve(model, space, features, example[:, 0], box.free)
-    distinct, inverse = distinct_stimuli(features, len(space))
-    if inverse is None:
-        return whole, None
-    curve = make_curve(model, space, distinct, example[:, 0], box.free)
-    index = torch.tensor(inverse, device=example.device)
+def pooled_curve(
+    model: Model, space: Space, example: Tensor, free: Sequence[int] = (), blanks: bool = False
+) -> tuple[Curve, Tensor | None]:
+    """Return the curve at the `distinct_stimuli`, and each entry's place among them."""
+    features = feature_values(model.features, space, blanks)
+
+    def bound(pool: bool) -> tuple[Curve, Tensor | None]:
+        distinct, places = distinct_stimuli(features, pool)
+        index = None if places is None else torch.tensor(places, device=example.device)
+        return make_curve(model, space, distinct, example, free), index
+
+    curve, index = bound(pool=True)
+    if index is None or curve.approximate:
+        return curve, index
     # A model with memory, or that scales by the mean stimulus, needs every presentation.
-    alike = torch.allclose(
-        curve.values(example)[..., index], whole.values(example), atol=0, equal_nan=True
-    )
-    return (curve, index) if alike else (whole, None)
+    whole = bound(pool=False)
+    pooled, each = curve.values(example[:, None]), whole[0].values(example[:, None])
+    alike = torch.allclose(pooled[..., index[index >= 0]], each, atol=0, equal_nan=True)
+    return (curve, index) if alike else whole

@@ -12,14 +12,16 @@ from tuningfit._engine.estimate import Estimates
 from tuningfit._engine.targets import Observations
 from tuningfit.fitting.fitter import Fitter
 from tuningfit.fitting.measurements import Likelihood, Measurements
-from tuningfit.fitting.options import Options, progress_bar, require_count, require_share
+from tuningfit.fitting.options import fit_options, progress_bar, require_count, require_share
 from tuningfit.fitting.predict import Rng
 from tuningfit.fitting.results import Collector
+from tuningfit.fitting.series_fitter import fitter_for
 from tuningfit.fitting.stimuli import require_pair
 from tuningfit.fitting.symmetry import align
 from tuningfit.inference.intervals import intervals, mean_interval
 from tuningfit.inference.resampling import Resampler
 from tuningfit.models import Model
+from tuningfit.observation import Observation
 from tuningfit.spaces import Space
 
 _COPIES = 8  # of a batch's observations, while new ones are drawn
@@ -33,6 +35,7 @@ def bootstrap(
     samples: int = 500,
     level: float = 0.95,
     rng: Rng = None,
+    observation: Observation | None = None,
     likelihood: Likelihood = "gaussian",
     exposure: Any = None,
     weights: Any = None,
@@ -44,7 +47,7 @@ def bootstrap(
 
     Parameters
     ----------
-    model, space, responses, likelihood, exposure, weights
+    model, space, responses, observation, likelihood, exposure, weights
         As in `fit`.
     samples : int
         How many times to simulate each unit.
@@ -69,9 +72,9 @@ def bootstrap(
     if (samples + 1) * (1 - level) / 2 < 1 - 1e-9:
         least = int(np.ceil(2 / (1 - level) - 1 - 1e-9))
         raise ValueError(f"A level of {level} needs at least {least} samples, not {samples}.")
-    measurements = Measurements(space, responses, likelihood, weights, exposure)
-    fitter = Fitter(model, measurements, Options(**options), copies=_COPIES)
-    names = [*model.parameters, *model.derived]
+    measurements = Measurements(space, responses, likelihood, weights, exposure, observation)
+    fitter = fitter_for(model, measurements, fit_options(options), copies=_COPIES).calibrated()
+    names = [*fitter.model.parameters, *model.derived]
     collector = Collector(fitter, [f"{name}_{end}" for end in ("low", "high") for name in names])
     rngs = np.random.default_rng(rng).spawn(2)
     with progress_bar(measurements.units.size, fitter.options.progress) as bar:
@@ -79,10 +82,9 @@ def bootstrap(
             observations = fitter.observations(batch)
             found = fitter.fit(observations, batch)
             values, precision = (part.flatten(1) for part in observations.filled())
-            freedom = precision.sign().sum(1) - fitter.free_parameters(batch)
-            draws = _refits(fitter, batch, observations, found, freedom, samples, rngs)
+            draws = _refits(fitter, batch, observations, found, samples, rngs)
             constant = mean_interval(values, precision, level)
-            low, high, vague = intervals(fitter, batch, found, draws, constant, freedom, level)
+            low, high, vague = intervals(fitter, batch, found, draws, constant, level)
             collector.add(batch, found._replace(unidentified=vague), [*low, *high])
             bar.update(len(batch))
     return collector.finish(samples=int(samples), level=float(level))
@@ -93,13 +95,14 @@ def _refits(
     batch: np.ndarray,
     observations: Observations,
     found: Estimates,
-    freedom: Tensor,
     samples: int,
     rngs: Sequence[np.random.Generator],
 ) -> Tensor:
     """Return (parameter, unit, sample), each in the form that is nearest to its unit's fit."""
-    fitted = fitter.predict(found.values)
-    resampler = Resampler(observations, fitted, found.dispersion, freedom, fitter.poisson)
+    fitted, scan = fitter.predict(found.values), fitter.measurements.scan
+    resampler = Resampler(
+        observations, fitted, found, fitter.poisson, scan.linked() if scan else None
+    )
     draws = found.values.new_full((*found.values.shape, samples), torch.nan)
     usable = found.r2.isfinite().nonzero()[:, 0]
     if not len(usable):

@@ -1,6 +1,7 @@
 """Say whether each unit is tuned, monotonic or flat."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,15 +13,18 @@ from tuningfit._engine.targets import Observations, Status, summarise
 from tuningfit.fitting.measurements import Likelihood, Measurements
 from tuningfit.fitting.options import parse_memory, progress_bar, require_share, resolve_device
 from tuningfit.fitting.results import report_status, stamped
-from tuningfit.fitting.stimuli import require_space
-from tuningfit.inference.folds import Design
+from tuningfit.fitting.stimuli import distinct_stimuli, feature_values, require_space
+from tuningfit.inference.folds import mostly_repeated
 from tuningfit.inference.halves import split_repeats
-from tuningfit.inference.reversals import Evidence, Reversals
+from tuningfit.inference.reversals import Evidence, Reversals, Split
+from tuningfit.inference.series_halves import design_glms, split_series
+from tuningfit.observation import DELAY, Observation
 from tuningfit.spaces import Space
 
 MOST_STIMULI = 2500
 _LEAST_STIMULI = 3
 _HINT = 0.2  # a reversal with a lower p-value than this keeps a unit from being called monotonic
+_SPANNED = 0.6
 _COPIES = 24  # of a batch's observations
 _MOST_ELEMENTS = 2**19  # per batch, to stay in cache
 
@@ -33,6 +37,7 @@ def classify(
     fdr: bool = False,
     min_depth: float = 0.1,
     features: str | Sequence[str] | None = None,
+    observation: Observation | None = None,
     likelihood: Likelihood = "gaussian",
     exposure: Any = None,
     weights: Any = None,
@@ -44,7 +49,7 @@ def classify(
 
     Parameters
     ----------
-    space, responses, likelihood, exposure, weights, device, max_memory, progress
+    space, responses, observation, likelihood, exposure, weights, device, max_memory, progress
         As in `fit`. Stimuli have to repeat.
     alpha : float
         The greatest chance that a monotonic or flat unit is called tuned.
@@ -67,31 +72,44 @@ def classify(
     if not 0 <= min_depth < 1:
         raise ValueError(f"min_depth is a share of the range, from 0 to 1, not {min_depth!r}.")
     device = resolve_device(device)
-    measurements = Measurements(space, responses, likelihood, weights, exposure)
-    design, units = Design(measurements, names), measurements.units
-    stimuli, observations = len(design.observations), measurements.observations
-    _require_repeats(design, names)
+    measurements = Measurements(space, responses, likelihood, weights, exposure, observation)
+    units, scan, observations = measurements.units, measurements.scan, measurements.observations
+    distinct, places = distinct_stimuli(feature_values(names, space, blanks=scan is not None))
+    places = np.arange(len(space)) if places is None else places
+    stimuli, stimulus = len(distinct[0]), torch.tensor(places, device=device)
+    _require_design(
+        stimuli, scan is not None or mostly_repeated(places, measurements.shape[0]), names
+    )
     sizes = plan(parse_memory(max_memory), device, observations, stimuli, 0, _COPIES)
-    reversals = Reversals(design.distinct, [space.cycle(name) for name in names], device)
-    stimulus = torch.tensor(design.stimulus, device=device)
+    reversals = Reversals(distinct, [space.cycle(name) for name in names], device)
+    settings: dict[str, Any] = {
+        "alpha": float(alpha),
+        "fdr": bool(fdr),
+        "min_depth": float(min_depth),
+    }
+    split: Callable[[Observations], Split] = partial(
+        split_repeats, stimulus=stimulus, stimuli=stimuli
+    )
+    if scan:
+        glms, settings[DELAY] = design_glms(measurements, scan, stimulus)
+        split = partial(split_series, scan=scan, glms=glms, stimuli=stimuli)
 
     ways = len(reversals.ways)
     evidence = Evidence(*(np.empty((*rows, units.size)) for rows in [()] * 2 + [(ways,)] * 3))
     status = np.empty(units.size, dtype=int)
     with progress_bar(units.size, progress) as bar:
         for batch in units.batches(min(sizes.units, 1 + _MOST_ELEMENTS // observations)):
-            observed = Observations(*measurements.take(batch, device), stimulus)
-            halves = split_repeats(observed, stimulus, stimuli)
+            observed = Observations(*measurements.take(batch, device), None)
+            halves = split(observed)
             for whole, part in zip(evidence, reversals(halves), strict=True):
                 whole[..., batch] = part
-            codes = summarise(observed, stimuli, torch.tensor(0))[1]
+            codes = summarise(observed, measurements.shape[1], torch.tensor(0))[1]
             few = (halves.weights[0] > 0).sum(0) < _LEAST_STIMULI
             status[batch] = codes.masked_fill(few & (codes == Status.OK), Status.TOO_FEW).cpu()
             bar.update(len(batch))
 
     verdict = _verdict(evidence, reversals.ways, names, status, alpha, fdr, min_depth)
     verdict["status"] = report_status(status)
-    settings = {"alpha": float(alpha), "fdr": bool(fdr), "min_depth": float(min_depth)}
     return stamped(units.dataset(verdict), {"features": names, "space": repr(space), **settings})
 
 
@@ -102,12 +120,11 @@ def _feature_names(space: Space, features: str | Sequence[str] | None) -> list[s
             f"classify takes one or two features with one value per stimulus, not {names}. "
             f"Choose them from {list(space.names)} with features=."
         )
-    return [name for name in names if np.ptp(space[name]) != 0] or names
+    return [name for name in names if np.nanmax(space[name]) > np.nanmin(space[name])] or names
 
 
-def _require_repeats(design: Design, names: list[str]) -> None:
-    stimuli = len(design.observations)
-    if not design.repeated:
+def _require_design(stimuli: int, repeated: bool, names: list[str]) -> None:
+    if not repeated:
         raise ValueError(
             "classify needs at least 2 repeats of each stimulus, in a 'repeat' dim or listed in "
             f"the space, but most values of {names} have 1. Round a continuous feature into bins."
@@ -144,9 +161,11 @@ def _verdict(
             p[judged] = false_discovery_control(p[judged])
 
     # A way holds if nothing hints at a reversal, and one of half the response's strength is out.
-    unremarkable = (against < -ndtri(max(_HINT, alpha))) & (against + needed < strength / 2)
+    unrefuted = (against < -ndtri(max(_HINT, alpha))) & (against + needed < strength / 2)
     negligible = (apparent < min_depth) & (np.minimum(against, needed) + needed < strength / 2)
-    holds = (unremarkable | negligible) & ways.any()
+    # It also has to order most of the response, which it may not where features change together.
+    spanning = apparent[np.arange(len(ways)) ^ 1] > _SPANNED
+    holds = (unrefuted | negligible) & spanning & ways.any()
     label = np.full(len(status), "undecided", dtype=object)
     label[holds.any(0)] = "monotonic"
     label[(p_tuned <= alpha) & (depth >= min_depth)] = "tuned"

@@ -1,7 +1,8 @@
 """Compare models on held-out data."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,15 +10,19 @@ import torch
 import xarray as xr
 from torch import Tensor
 
+from tuningfit._engine.glm import glms_for
 from tuningfit._engine.targets import Observations, Status
 from tuningfit.fitting.fitter import Fitter
 from tuningfit.fitting.measurements import Likelihood, Measurements
-from tuningfit.fitting.options import Options, progress_bar, require_share
+from tuningfit.fitting.options import fit_options, progress_bar, require_share
 from tuningfit.fitting.results import describe_fit, report_status, stamped
-from tuningfit.fitting.stimuli import require_pair
+from tuningfit.fitting.series_fitter import SeriesFitter, fitter_for
+from tuningfit.fitting.stimuli import distinct_stimuli, feature_values, require_pair
 from tuningfit.inference.folds import Design, Fold
 from tuningfit.inference.scores import Scorer
+from tuningfit.inference.series_scores import SeriesScorer
 from tuningfit.models import Model
+from tuningfit.observation import Observation
 from tuningfit.spaces import Space
 
 VERDICTS = ("constant", "undecided")
@@ -36,6 +41,7 @@ def compare(
     groups: Any = None,
     rescale: bool = False,
     alpha: float = 0.05,
+    observation: Observation | None = None,
     likelihood: Likelihood = "gaussian",
     exposure: Any = None,
     weights: Any = None,
@@ -47,11 +53,12 @@ def compare(
     ----------
     models : mapping of str to Model
         The models, by name.
-    space, responses, likelihood, exposure, weights
+    space, responses, observation, likelihood, exposure, weights
         As in `fit`.
     cv : splitter, optional
         One from `tuningfit.cv`, one of scikit-learn's, or pairs of (train, test) indices along
-        ``stimulus``. By default `~cv.Halves` if stimuli repeat, and otherwise `~cv.KFold`.
+        ``stimulus``. By default `~cv.Halves` if stimuli repeat, and otherwise `~cv.KFold`;
+        for time series, odd and even runs, or the quarters of a single one.
     groups : str or array_like, optional
         For scikit-learn's group splitters: a label per stimulus, or the name of a coordinate.
     rescale : bool
@@ -72,22 +79,22 @@ def compare(
     """
     require_models(models, space)
     require_share("alpha", alpha)
-    settings = Options(**options)
-    measurements = Measurements(space, responses, likelihood, weights, exposure)
-    features = list(dict.fromkeys(name for model in models.values() for name in model.features))
-    design = Design(measurements, features or space.names)
+    settings = fit_options(options)
+    measurements = Measurements(space, responses, likelihood, weights, exposure, observation)
+    design = Design(measurements)
     cv = design.default_splitter() if cv is None else cv
     folds = design.folds(cv, groups)
     if rescale and min(len({*design.stimulus[fold.test.any(0)]}) for fold in folds) < 3:
         raise ValueError("rescale=True needs at least 3 distinct stimuli in every test fold.")
     units, count = measurements.units, len(models)
     stored = len(folds) * sum(3 * len(model.parameters) + 8 for model in models.values())
-    copies = 1 + stored / measurements.observations
-    fitters = [
-        Fitter(model, measurements, settings, copies=copies, models=count + 1)
+    sizes = {"copies": 1 + stored / measurements.observations, "models": count + 1}
+    contenders = [
+        _Contender(fitter_for(model, measurements, settings, **sizes), folds)
         for model in models.values()
     ]
-    device = fitters[0].device
+    fitters = [contender.whole for contender in contenders]
+    device, make_scorer = fitters[0].device, _scorer_maker(fitters)
     stimulus = torch.tensor(design.stimulus, device=device) if design.lists_repeats else None
     block = max(1, min(_SCORED_ELEMENTS, fitters[0].problem.elements) // measurements.observations)
 
@@ -98,10 +105,11 @@ def compare(
     with progress_bar(units.size, settings.progress) as bar:
         for batch in units.batches(min(fitter.batch_size for fitter in fitters)):
             observations = Observations(*measurements.take(batch, device), stimulus)
-            fits = [_fit_folds(fitter, observations, folds, batch) for fitter in fitters]
+            fits = [contender.fit(observations, batch) for contender in contenders]
             for part in (slice(first, first + block) for first in range(0, len(batch), block)):
                 some = [_Fits(*(tensor[..., part] for tensor in whole)) for whole in fits]
-                found = _score(fitters, some, observations.select(part), folds, rescale, alpha)
+                scorer = make_scorer(observations.select(part))
+                found = _score(contenders, some, scorer, rescale, alpha)
                 for name, score in found.items():
                     scores[name][..., batch[part]] = score.cpu().numpy()
             bar.update(len(batch))
@@ -130,62 +138,83 @@ class _Fits(NamedTuple):
 
     values: Tensor  # (fold, parameter, unit)
     constant: Tensor  # (fold, unit): whether all training observations were equal
-    r2: Tensor  # of the fit to all observations
+    r2: Tensor  # of the fit to all observations, with any autocorrelation counted as explained
     parameters: Tensor  # how many are free
     status: Tensor
 
 
-def _fit_folds(
-    fitter: Fitter, observations: Observations, folds: Sequence[Fold], batch: np.ndarray
-) -> _Fits:
-    observations = replace(observations, stimulus=fitter.stimulus)
-    found = [
-        fitter.fit(fold.training(observations), batch, quick=True, slack=_FOLD_SLACK)
-        for fold in folds
-    ]
-    seeds = torch.stack([estimates.position for estimates in found[:_MOST_SEEDS]])
-    whole = fitter.fit(
-        observations, batch, quick=True, slack=_WHOLE_SLACK, seeds=seeds.nan_to_num(0.5)
+class _Contender:
+    """A model's fitters: each fold has its own of whatever all units share, such as the HRF."""
+
+    def __init__(self, fitter: Fitter, folds: Sequence[Fold]) -> None:
+        self.folds, self.whole = folds, fitter.calibrated()
+        self.trained = [fitter.calibrated(fold.training) for fold in folds]
+
+    def fit(self, observations: Observations, batch: np.ndarray) -> _Fits:
+        series = self.whole.measurements.scan is not None
+        observations = replace(observations, stimulus=None if series else self.whole.stimulus)
+        found = [
+            fitter.fit(fold.training(observations), batch, quick=True, slack=_FOLD_SLACK)
+            for fitter, fold in zip(self.trained, self.folds, strict=True)
+        ]
+        seeds = torch.stack([estimates.position for estimates in found[:_MOST_SEEDS]])
+        whole = self.whole.fit(
+            observations, batch, seeds.nan_to_num(0.5), quick=not series, slack=_WHOLE_SLACK
+        )
+        codes = torch.stack([estimates.status for estimates in found])
+        constant = codes == Status.CONSTANT  # no failure: the model then predicts that constant
+        worst = torch.maximum(codes.masked_fill(constant, Status.OK).amax(0), whole.status)
+        return _Fits(
+            torch.stack([estimates.values for estimates in found]),
+            constant,
+            1 - (1 - whole.r2) * (1 - whole.autocorrelation**2),
+            self.whole.free_parameters(batch),
+            torch.where(whole.status > Status.NOT_CONVERGED, whole.status, worst),
+        )
+
+
+def _scorer_maker(fitters: Sequence[Fitter]) -> Callable[[Observations], Scorer]:
+    first = fitters[0]
+    if not isinstance(first, SeriesFitter):
+        return partial(Scorer, models=len(fitters), poisson=first.poisson)
+    space = first.measurements.space
+    places = distinct_stimuli(feature_values(space.names, space, blanks=True))[1]
+    stimulus = torch.tensor(
+        np.arange(len(space)) if places is None else places, device=first.device
     )
-    codes = torch.stack([estimates.status for estimates in found])
-    constant = codes == Status.CONSTANT  # no failure: the model then predicts that constant
-    worst = torch.maximum(codes.masked_fill(constant, Status.OK).amax(0), whole.status)
-    return _Fits(
-        torch.stack([estimates.values for estimates in found]),
-        constant,
-        whole.r2,
-        fitter.free_parameters(batch),
-        torch.where(whole.status > Status.NOT_CONVERGED, whole.status, worst),
-    )
+    delay = float(np.median([sum(f.delays) / 2 for f in fitters if isinstance(f, SeriesFitter)]))
+    glms = glms_for(first.scan.designs(stimulus, [delay])[0])
+    return partial(SeriesScorer, models=len(fitters), scan=first.scan, glms=glms)
 
 
 def _score(
-    fitters: Sequence[Fitter],
+    contenders: Sequence[_Contender],
     fits: Sequence[_Fits],
-    observations: Observations,
-    folds: Sequence[Fold],
+    scorer: Scorer,
     rescale: bool,
     alpha: float,
 ) -> dict[str, Tensor]:
     values, *rest = zip(*fits, strict=True)
     constant, whole_r2, parameters, status = (torch.stack(parts) for parts in rest)
-    scorer = Scorer(observations, len(fitters), fitters[0].poisson)
-    for index, fold in enumerate(folds):
-        predictions = [f.predict(v[index]) for f, v in zip(fitters, values, strict=True)]
+    for index, fold in enumerate(contenders[0].folds):
+        pairs = zip(contenders, values, strict=True)
+        predictions = [c.trained[index].predict(fitted[index]) for c, fitted in pairs]
         scorer.add(fold, predictions, constant[:, index], rescale)
 
     failed = status > Status.NOT_CONVERGED
     aic, bic = scorer.criteria(whole_r2.masked_fill(failed, torch.nan), parameters)
-    senseless = ((status == Status.INFINITE) | (status == Status.CONSTANT)).any(0)
-    r2 = scorer.r2().masked_fill_(senseless, torch.nan)
+    unscorable = ((status == Status.INFINITE) | (status == Status.CONSTANT)).any(0)
+    r2 = scorer.r2().masked_fill_(unscorable, torch.nan)
     r2[:-1].masked_fill_(failed, torch.nan)
-    best = scorer.best(r2, torch.cat([parameters, torch.ones_like(parameters[:1])]), alpha)
+    parameters = torch.cat([parameters, torch.ones_like(parameters[:1])])
+    offered = any(not c.whole.model.weights for c in contenders)  # a constant need not run twice
+    best = scorer.best(r2[: len(r2) - offered], parameters[: len(r2) - offered], alpha)
     return {
         "r2": r2[:-1],
         "aic": aic,
         "bic": bic,
         "floor": r2[-1],
-        "ceiling": scorer.ceiling().masked_fill(senseless, torch.nan),
-        "best": best.masked_fill((status == Status.CONSTANT).any(0), len(fitters)),
+        "ceiling": scorer.ceiling().masked_fill(unscorable, torch.nan),
+        "best": best.masked_fill((status == Status.CONSTANT).any(0), len(contenders)),
         "status": status,
     }

@@ -1,6 +1,6 @@
 """Turn a splitter into sets of observations to train and to test on."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,10 +9,12 @@ import torch
 from torch import Tensor
 
 from tuningfit._engine.targets import Observations
-from tuningfit.cv import Halves, KFold, Splitter
+from tuningfit.cv import Halves, KFold, LeaveOneOut, Splitter
 from tuningfit.fitting.measurements import Measurements
 from tuningfit.fitting.responses import REPEAT, STIMULUS
 from tuningfit.fitting.stimuli import distinct_stimuli, feature_values
+
+_BLOCKS = 4  # of a run
 
 
 class Fold(NamedTuple):
@@ -44,24 +46,32 @@ class Fold(NamedTuple):
         return Observations(values, weights, stimulus)
 
 
+def mostly_repeated(stimulus: np.ndarray, repeats: int) -> bool:
+    """Tell whether most observations are of a stimulus that has another."""
+    counts = np.bincount(stimulus) * repeats
+    return 2 * counts[counts > 1].sum() > counts.sum()
+
+
 class Design:
-    """Which distinct stimulus, in terms of some features, each presentation shows."""
+    """Which distinct stimulus each presentation shows. In a time series every sample is its own."""
 
-    def __init__(self, measurements: Measurements, features: Sequence[str]) -> None:
-        self.measurements, count = measurements, len(measurements.space)
-        self.shown = feature_values(features, measurements.space)
-        self.distinct, inverse = distinct_stimuli(self.shown, count)
-        self.lists_repeats = inverse is not None
-        self.stimulus = np.arange(count) if inverse is None else inverse
-        self.observations = np.bincount(self.stimulus) * measurements.shape[0]  # of each stimulus
-
-    @property
-    def repeated(self) -> bool:
-        """Whether most observations have a repeat."""
-        return 2 * self.observations[self.observations > 1].sum() > self.observations.sum()
+    def __init__(self, measurements: Measurements) -> None:
+        self.measurements, space = measurements, measurements.space
+        self.stimulus, self.lists_repeats = np.arange(measurements.shape[1]), False
+        self.shown = [self.stimulus]
+        if measurements.scan is None:
+            features = feature_values(space.names, space, blanks=True)
+            self.shown = [np.nan_to_num(feature, nan=-np.inf) for feature in features]
+            if (places := distinct_stimuli(self.shown)[1]) is not None:
+                self.stimulus, self.lists_repeats = places, True
+        self.repeated = mostly_repeated(self.stimulus, measurements.shape[0])
 
     def default_splitter(self) -> Splitter:
-        return Halves() if self.repeated else KFold(max(2, min(5, len(self.observations))))
+        if self.repeated:
+            return Halves()
+        if scan := self.measurements.scan:
+            return Halves("run") if len(scan.schedule.runs) > 1 else LeaveOneOut("block")
+        return KFold(max(2, min(5, self.stimulus.max() + 1)))
 
     def folds(self, cv: Any, groups: Any = None) -> list[Fold]:
         if isinstance(cv, Splitter):
@@ -92,7 +102,8 @@ class Design:
         if splitter.over == REPEAT and not self.repeated:
             raise ValueError(
                 "Holding out repeats needs at least 2 of each stimulus, in a 'repeat' dim or "
-                "listed in the space, but most have 1. To hold out stimuli, use cv=cv.KFold(5)."
+                "listed in the space, but most have 1. Hold out stimuli or runs instead, with "
+                "cv.KFold(5) or cv.LeaveOneOut('run')."
             )
         if len(names) < 2:
             raise ValueError(f"Holding out by {splitter.over!r} needs at least 2 values, not 1.")
@@ -103,7 +114,16 @@ class Design:
         """Return a label for each (repeat, presentation)."""
         data, space = self.measurements.data, self.measurements.space
         coords = {n: c for n, c in data.coords.items() if {*c.dims} <= {REPEAT, STIMULUS}}
-        if name == STIMULUS:
+        scan = self.measurements.scan
+        if scan and name not in {*coords, REPEAT} - {STIMULUS}:
+            if name not in ("run", "block"):
+                raise ValueError(
+                    f"Hold out time series by 'run', 'repeat', 'block' (a quarter of a run) or a "
+                    f"coordinate, not by {name!r}: neighbouring samples share their noise."
+                )
+            blocks = [np.arange(length) * _BLOCKS // length for length in scan.schedule.runs]
+            labels = scan.schedule.run if name == "run" else np.concatenate(blocks)
+        elif name == STIMULUS:
             labels = self.stimulus
         elif name == REPEAT and data.sizes[REPEAT] > 1:
             labels = np.arange(data.sizes[REPEAT])[:, None]

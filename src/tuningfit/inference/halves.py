@@ -5,14 +5,15 @@ import torch
 from torch import Tensor
 
 from tuningfit._engine.targets import Observations, by_stimulus, pool
-from tuningfit.inference.reversals import Halves
+from tuningfit.inference.reversals import MOST_Z, Split
 
 _LEAST_NOISE = 1e-5  # as a share of the responses' spread, to stay clear of rounding
-_MOST_Z = 37.0  # where a p-value underflows
 
 
-def split_repeats(observations: Observations, stimulus: Tensor, stimuli: int) -> Halves:
+def split_repeats(observations: Observations, stimulus: Tensor, stimuli: int) -> Split:
     """Alternate the observations that a unit has of each stimulus between the halves."""
+    from scipy.special import fdtrc
+
     values, weights = observations.filled()
     weights /= weights.amax((1, 2), keepdim=True)
     values -= (values * weights).sum((1, 2), keepdim=True) / weights.sum((1, 2), keepdim=True)
@@ -25,7 +26,8 @@ def split_repeats(observations: Observations, stimulus: Tensor, stimuli: int) ->
     means, precision = (torch.stack(part).mT.contiguous() for part in zip(*parts, strict=True))
     precision *= precision.amin(0).sign()
     freedom = (by_stimulus(weights.sign(), stimulus, stimuli) - 1).clamp(min=0).T
-    squares = by_stimulus(pool(values, weights, stimulus, stimuli)[2], stimulus, stimuli).T
+    overall, totals, squares = pool(values, weights, stimulus, stimuli)
+    squares = by_stimulus(squares, stimulus, stimuli).T
     local = (squares / freedom).nan_to_num_(0.0, 0.0)
     pooled = squares.sum(0) / freedom.sum(0)
 
@@ -37,10 +39,13 @@ def split_repeats(observations: Observations, stimulus: Tensor, stimuli: int) ->
         local_freedom = size**2 / (shares.square() / freedom.clamp(min=1)).sum(1)
         t = estimate / (size * pooled.clamp(min=_LEAST_NOISE**2)).sqrt()
         local_t = estimate / ((shares * local).sum(1) + size * _LEAST_NOISE**2).sqrt()
-        even, uneven = _z(t, freedom.sum(0)), _z(local_t, local_freedom)
-        return np.stack([np.where(abs(even) < abs(uneven), even, uneven), t.cpu().numpy()])
+        even, uneven = z_score(t, freedom.sum(0)), z_score(local_t, local_freedom)
+        return np.stack([np.where(abs(even) < abs(uneven), even, uneven), even, t.cpu().numpy()])
 
-    return Halves(means, precision, test)
+    between = totals.sign().sum(1) - 1
+    ratio = (overall.square() * totals).sum(1) / between / pooled.clamp(min=_LEAST_NOISE**2)
+    uneven = fdtrc(*(part.cpu().numpy() for part in (between, freedom.sum(0), ratio)))
+    return Split(means, precision, uneven, test)
 
 
 def _count_repeats(seen: Tensor, stimulus: Tensor) -> Tensor:
@@ -52,10 +57,10 @@ def _count_repeats(seen: Tensor, stimulus: Tensor) -> Tensor:
     return running[:, order.argsort()].view(seen.shape)
 
 
-def _z(statistic: Tensor, freedom: Tensor) -> np.ndarray:
+def z_score(statistic: Tensor, freedom: Tensor) -> np.ndarray:
     """Return the normal deviate that is as unlikely as this t, or 0 if there is none."""
     from scipy.special import ndtri, stdtr
 
     t = statistic.cpu().numpy()
     size = -ndtri(stdtr(freedom.cpu().numpy(), -abs(t)))
-    return np.nan_to_num(np.sign(t) * np.minimum(size, _MOST_Z))
+    return np.nan_to_num(np.sign(t) * np.minimum(size, MOST_Z))

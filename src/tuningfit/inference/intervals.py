@@ -8,12 +8,13 @@ from torch import Tensor
 from torch.nn import functional
 
 from tuningfit._engine.estimate import Estimates
+from tuningfit._engine.grid import sobol
 from tuningfit.fitting.bounds import WHOLE
 from tuningfit.fitting.fitter import Fitter
 from tuningfit.fitting.symmetry import difference
 
 _CLEAR_RESPONSE = 1e-3  # the p-value that a fit needs against a constant
-_MOST_CAUTION = 4.0
+_MOST_WIDENING = 4.0
 
 
 def intervals(
@@ -22,7 +23,6 @@ def intervals(
     found: Estimates,
     draws: Tensor,
     constant: tuple[Tensor, Tensor],
-    freedom: Tensor,
     level: float,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Return the low ends, high ends and unidentified flags of parameters and derived values.
@@ -33,17 +33,14 @@ def intervals(
     estimates, draws = _with_derived(fitter, found.values), _with_derived(fitter, draws)
     lower, upper = _unrolled(fitter, batch, estimates, draws)
     low, high = _percentiles(estimates, draws, level)
-    flat, caution = _judge_response(fitter, batch, found, freedom, level)
-    stretch = caution.sqrt().repeat(2, len(estimates), 1)
+    flat, widening = _judge_response(fitter, batch, found, level)
+    stretch = widening.sqrt().repeat(2, len(estimates), 1)
     positive = estimates[nonlinear : count - 1] > 0
     for side, towards_zero in zip(stretch, (positive, ~positive), strict=True):
-        side[nonlinear : count - 1] = torch.where(towards_zero, caution, 1.0)
+        side[nonlinear : count - 1] = torch.where(towards_zero, widening, 1.0)
     ends = estimates + (torch.stack([low, high]) - estimates) * stretch
     # A derived value has no bounds, but its draws show where it can lie.
-    known = (
-        draws[count:].nan_to_num(torch.inf).amin(2),
-        draws[count:].nan_to_num(-torch.inf).amax(2),
-    )
+    known = _extremes(draws[count:])
     ends[:, count:].clamp_(known[0].fmin(estimates[count:]), known[1].fmax(estimates[count:]))
     low, high = ends.clamp(lower, upper)
     vague = flat | (_share_of_bounds(fitter, low, high, lower, upper) > 0.5)
@@ -59,6 +56,17 @@ def intervals(
         end[nonlinear:count] = wider(end[nonlinear:count], absent.masked_fill(~flat, torch.nan))
 
     vague |= _follows(draws, vague[:nonlinear])
+    # A derived value that follows a vague parameter has to follow it all through its bounds.
+    spread = sobol(count, draws.shape[2], draws).mul_(1.2).sub_(0.1).clamp_(0, 1)[:, None]
+    roaming = torch.where(
+        anywhere[:count, :, None],
+        low[:count, :, None] + (high - low)[:count, :, None] * spread,
+        draws[:count],
+    )
+    least, most = _extremes(_with_derived(fitter, roaming)[count:])
+    follows = vague[count:] & ~anywhere[count:]
+    low[count:] = torch.where(follows, low[count:].fmin(least), low[count:])
+    high[count:] = torch.where(follows, high[count:].fmax(most), high[count:])
     missing = estimates.isnan()
     low, high = (end.clamp(lower, upper).masked_fill(missing, torch.nan) for end in (low, high))
     return low, high, vague & (lower < upper) & ~missing
@@ -95,9 +103,18 @@ def _percentiles(estimates: Tensor, draws: Tensor, level: float) -> tuple[Tensor
     return low.fmin(estimates), high.fmax(estimates)
 
 
+def _extremes(draws: Tensor) -> tuple[Tensor, Tensor]:
+    missing = draws.isnan()
+    return draws.masked_fill(missing, torch.inf).amin(2), draws.masked_fill(
+        missing, -torch.inf
+    ).amax(2)
+
+
 def _follows(draws: Tensor, vague: Tensor) -> Tensor:
     """Flag values that owe most of their spread to one of the first, ``vague``, parameters."""
-    centred = (draws - draws.nanmean(2, keepdim=True)).nan_to_num_(0.0, 0.0, 0.0)
+    ordered = draws.nan_to_num().sort().values
+    ranks = torch.searchsorted(ordered, draws.nan_to_num()).to(draws)
+    centred = ranks - ranks.mean(2, keepdim=True)
     centred = functional.normalize(centred, dim=2, eps=1e-300)
     shared = torch.einsum("vus,pus->vpu", centred, centred[: len(vague)]).square()
     return ((shared > 0.5) & vague).any(1)
@@ -131,7 +148,7 @@ def _share_of_bounds(
 
 
 def _judge_response(
-    fitter: Fitter, batch: np.ndarray, found: Estimates, freedom: Tensor, level: float
+    fitter: Fitter, batch: np.ndarray, found: Estimates, level: float
 ) -> tuple[Tensor, Tensor]:
     """Flag fits that noise alone could give, and say by what factor to doubt the others.
 
@@ -142,13 +159,11 @@ def _judge_response(
 
     # Searching a nonlinear parameter explains about twice the noise that a linear one does.
     spent = (fitter.free_parameters(batch) + len(fitter.bounds.free) - 1).cpu().numpy()
-    r2, left = found.r2.clamp(0, 1 - 1e-15).cpu().numpy(), freedom.cpu().numpy()
-    margin = np.sqrt(r2 / (1 - r2) * left) - np.sqrt(
-        spent * fdtri(spent, left, 1 - _CLEAR_RESPONSE)
-    )
-    factors = np.geomspace(1, _MOST_CAUTION, 200)[:, None]
+    explained, left = found.explained.clamp(0, 1e12).cpu().numpy(), found.freedom.cpu().numpy()
+    margin = np.sqrt(explained) - np.sqrt(spent * fdtri(spent, left, 1 - _CLEAR_RESPONSE))
+    factors = np.geomspace(1, _MOST_WIDENING, 200)[:, None]
     reach = -ndtri((1 - level) / 2) * factors
     too_likely = log_ndtr(-reach) - log_ndtr(margin - reach) > np.log((1 - level) / 2 * 1.01)
-    caution = factors[too_likely.sum(0).clip(max=len(factors) - 1), 0]
-    flat = torch.tensor(margin < 0, device=freedom.device)
-    return flat, freedom.new_tensor(caution).masked_fill(flat, 1.0)
+    widening = factors[too_likely.sum(0).clip(max=len(factors) - 1), 0]
+    flat = torch.tensor(margin < 0, device=found.r2.device)
+    return flat, found.r2.new_tensor(widening).masked_fill(flat, 1.0)

@@ -12,7 +12,7 @@ from torch import Tensor
 from tuningfit.fitting.fit import fit
 from tuningfit.fitting.fitter import Fitter
 from tuningfit.fitting.measurements import Likelihood, Measurements
-from tuningfit.fitting.options import Options, require_count
+from tuningfit.fitting.options import Options, fit_options, require_count
 from tuningfit.fitting.predict import Rng, parameter_table, simulate
 from tuningfit.fitting.results import FitWarning, stamped
 from tuningfit.fitting.stimuli import require_space
@@ -79,6 +79,9 @@ def recovery(
         models = {models.name: models}
     require_models(models, require_space(space))
     require_count("units", units)
+    fit_options(options)
+    if not 0 < peak < np.inf:
+        raise ValueError(f"peak must be a positive response, not {peak!r}.")
     if unknown := [name for name in params or {} if name not in models]:
         raise ValueError(f"params must be keyed by the models {list(models)}, but has {unknown}.")
     if likelihood == "gaussian" and not np.any(noise):
@@ -129,7 +132,7 @@ def _draw(fitter: Fitter, peak: float, rng: np.random.Generator) -> Tensor:
     weights = signs * torch.tensor(rng.uniform(0.25, 1, extents.shape)) / extents
     weights = torch.cat([weights, weights.new_zeros(1, units)])
     lowest, highest = problem.curve.response(shapes, weights).aminmax(dim=1)
-    weights[-1] = -lowest
+    weights[-1] = -lowest + 1e-9 * (highest - lowest)  # rounding must not make a rate negative
     weights *= (peak / (highest - lowest)).nan_to_num(0.0, 0.0)
     return torch.cat([shapes, weights.clamp(lower, upper)])
 

@@ -14,16 +14,19 @@ import torch
 from torch import Tensor
 
 _PAIRS_PER_STIMULUS = 32
+MOST_Z = 37.0  # where a p-value underflows
 _WIDEST_SMOOTHING = 0.25  # as a share of a feature's levels
 _BLOCK_ELEMENTS = 2**19
 
 
-class Halves(NamedTuple):
+class Split(NamedTuple):
     """Two independent estimates of each unit's response, on a scale of about 1."""
 
     means: Tensor  # (2, stimulus, unit)
     weights: Tensor  # likewise; 0 in both halves where either has no observation
-    # Tests contrasts (n, stimulus, unit) on one half. Returns z-scores, and t as (2, n, unit).
+    uneven: np.ndarray  # (unit,): the p-value of an F test for any differences among stimuli
+    # Tests contrasts (n, stimulus, unit) on one half. Returns (3, n, unit): z-scores if noise may
+    # differ by stimulus, z-scores if it does not, and the latter's t.
     test: Callable[[Tensor, int], np.ndarray]
 
 
@@ -50,15 +53,20 @@ class Reversals:
         # monotonic round a circle. Each way is followed by its opposite, which shares its pairs.
         signs = [(0,) if cycle else (1, -1) for cycle in cycles]
         leading = [way for way in product(*signs) if way >= tuple(-sign for sign in way)]
+        pairs = {way: _pairs(steps, distances, way) for way in leading}
+        # Where features always change together, a way may order nothing, and so say nothing.
+        leading = [way for way in leading if pairs[way].size]
         self.ways = np.array([np.multiply(way, side) for way in leading for side in (1, -1)])
-        self._pairs = [torch.tensor(_pairs(steps, distances, w), device=device) for w in leading]
+        self._pairs = [torch.tensor(pairs[way], device=device) for way in leading]
         self._distances = torch.tensor(distances, dtype=torch.float32, device=device)
         nearest = np.median(np.partition(distances, 1, axis=1)[:, 1])
         self._widths = [0.4 * nearest]
         while self._widths[-1] * 1.6 < _WIDEST_SMOOTHING:
             self._widths.append(self._widths[-1] * 1.6)
 
-    def __call__(self, halves: Halves) -> Evidence:
+    def __call__(self, halves: Split) -> Evidence:
+        from scipy.special import ndtr, ndtri
+
         usable = halves.weights[0] > 0
         smooth = self._smoothed(halves.means.float(), halves.weights.float())
         smooth.masked_fill_(~usable, torch.nan)
@@ -75,8 +83,12 @@ class Reversals:
         extent = both.nan_to_num(-torch.inf).amax(0) - both.nan_to_num(torch.inf).amin(0)
         depths = ((falls[0] + falls[1]) / 2 / extent).nan_to_num(0.0).clamp(0, 1)
         # The mean of two z-scores varies no more than one does, however they are correlated.
-        z, t = (scores[0] + scores[1]) / 2
-        return Evidence(z[0], t[0], z[1:], *depths.transpose(0, 1).cpu().numpy())
+        z, even, t = (scores[0] + scores[1]) / 2
+        # The smooth test finds weak, broad responses, and the F test narrow ones.
+        least = np.fmin(ndtr(-even[0]), halves.uneven)
+        responsive = np.minimum(-ndtri(least * (2 - least)), MOST_Z)
+        against = z[1:] if self.ways.any() else np.stack([responsive] * 2)
+        return Evidence(responsive, t[0], against, *depths.transpose(0, 1).cpu().numpy())
 
     def _smoothed(self, means: Tensor, weights: Tensor) -> Tensor:
         """Smooth each half with the width that best predicts each stimulus from the others."""
@@ -131,8 +143,6 @@ def _pairs(steps: np.ndarray, distances: np.ndarray, way: Sequence[int]) -> np.n
     ordered = (steps * np.array(way)[:, None, None] >= 0).all(0)
     np.fill_diagonal(ordered, False)
     pairs = np.argwhere(ordered)
-    if not len(pairs):
-        return np.zeros((2, 1), dtype=int)
     # Any subset gives a valid test. This one is the same on every call, and favours near pairs.
     priority = np.random.default_rng(0).random(len(pairs)) * distances[ordered]
     return pairs[np.sort(np.argsort(priority)[: _PAIRS_PER_STIMULUS * len(ordered)])].T

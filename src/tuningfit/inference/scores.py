@@ -12,7 +12,7 @@ from tuningfit._engine.targets import Observations, by_stimulus, pool
 from tuningfit.inference.folds import Fold
 
 # No rate is known to be lower than this many counts in all of the training exposure.
-_LEAST_COUNT = 0.1
+_FLOOR_COUNT = 0.1
 _LEAST_LEAD = 1e-4  # in R2, which is how closely fits reach their optimum
 
 
@@ -39,7 +39,7 @@ class Scorer:
         if constant.any():
             shown[:-1] = torch.where(constant[..., None], mean, shown[:-1])
         if self.poisson:
-            shown.clamp_(min=_LEAST_COUNT / exposure)
+            shown.clamp_(min=_FLOOR_COUNT / exposure)
         for losses, predicted in zip(self.losses, shown, strict=True):
             predicted = predicted.repeat(1, rows[-1] + 1 - rows[0])
             if rescale:
@@ -50,8 +50,7 @@ class Scorer:
 
     def r2(self) -> Tensor:
         """Return (model + 1, unit)."""
-        total = self.total if self.tests.all() else self._spread(self.weights * self.tests.sign())
-        return 1 - self._mean_losses().sum(2) / total
+        return 1 - self._mean_losses().sum(2) / self._tested_total()
 
     def criteria(self, r2: Tensor, parameters: Tensor) -> tuple[Tensor, Tensor]:
         """Return the AIC and BIC of fits to all observations, each (model, unit)."""
@@ -62,7 +61,45 @@ class Scorer:
         return misfit + 2 * parameters, misfit + torch.log(count) * parameters
 
     def ceiling(self) -> Tensor:
-        """Return the R2 that the true response would get, judging noise by the repeats."""
+        """Return the R2 that the true response would get on the tested observations."""
+        share = (self.seen @ self.tests.sign()) / self.seen.sum(1)
+        return 1 - self._noise() * share / self._tested_total()
+
+    def best(self, r2: Tensor, parameters: Tensor, alpha: float) -> Tensor:
+        """Return each unit's winner among the rows of ``r2``, or -1.
+
+        The leader has to be clearly ahead of every rival that has no more parameters than itself.
+        """
+        from scipy.special import stdtrit
+
+        losses, units = self._mean_losses(), torch.arange(r2.shape[1], device=r2.device)
+        leader = (r2 - _LEAST_LEAD * parameters).nan_to_num(-torch.inf).argmax(0)
+        own, count = (
+            self._grouped(losses[leader, units]),
+            self._grouped(self.seen * self.tests).sign().sum(1),
+        )
+        needed = r2.new_tensor(stdtrit((count - 1).cpu().numpy(), 1 - alpha / 2))
+        noise = own.clamp(min=own.sum(1, keepdim=True) / count[:, None])
+        decided = r2.isfinite().all(0)
+        for row, rival in enumerate(map(self._grouped, losses[: len(r2)])):
+            gaps = rival - own
+            lead = gaps.sum(1)
+            variance = (gaps.square_().sum(1) - lead**2 / count) * count / (count - 1)
+            # That takes real differences among gaps for noise. The leader's own errors bound it.
+            variance = variance.fmin(8 * ((rival + own) * noise).sum(1))
+            clear = (lead > needed * variance.sqrt()) & (r2[leader, units] - r2[row] > _LEAST_LEAD)
+            decided &= clear | (leader == row) | (parameters[row] > parameters[leader, units])
+        return torch.where(decided, leader, -1)
+
+    def _grouped(self, losses: Tensor) -> Tensor:
+        """Sum (unit, observation) into groups that have independent noise."""
+        return losses
+
+    def _tested_total(self) -> Tensor:
+        return self.total if self.tests.all() else self._spread(self.weights * self.tests.sign())
+
+    def _noise(self) -> Tensor:
+        """Return the true response's expected loss on all observations, judging by the repeats."""
         stimulus = self.stimulus
         stimuli = self.shape[2] if stimulus is None else int(stimulus.max()) + 1
         values, weights = self.values.view(self.shape), self.weights.view(self.shape)
@@ -72,33 +109,14 @@ class Scorer:
         if self.poisson:
             # The means themselves miss the true rates, by about one dispersion each.
             pearson = (by_stimulus(squares, stimulus, stimuli) / means).nan_to_num(0.0).sum(1)
-            dispersion = pearson / (freedom * means.sign()).sum(1)
+            dispersion = (pearson / (freedom * means.sign()).sum(1))[:, None].clamp(min=1e-12)
             mean = self._mean(self.values, self.weights)[1]
             between = (deviance(means, mean) * exposure).sum(1)
-            noise = self.total - between + dispersion * _expected_deviance(mean * exposure).sum(1)
+            misses = _expected_deviance(means * exposure) * dispersion * counts.sign()
+            noise = self.total - between + misses.sum(1)
         else:
             noise = squares.sum((1, 2)) * counts.sum(1) / freedom.sum(1)
-        return (1 - noise / self.total).masked_fill(freedom.sum(1) == 0, torch.nan)
-
-    def best(self, r2: Tensor, parameters: Tensor, alpha: float) -> Tensor:
-        """Return each unit's winning row of ``r2``, or -1.
-
-        The leader has to be clearly ahead of every rival that has no more parameters than itself.
-        """
-        from scipy.special import stdtrit
-
-        losses, units = self._mean_losses(), torch.arange(r2.shape[1], device=r2.device)
-        leader = (r2 - _LEAST_LEAD * parameters).nan_to_num(-torch.inf).argmax(0)
-        count = self.seen @ self.tests.sign()
-        needed = r2.new_tensor(stdtrit((count - 1).cpu().numpy(), 1 - alpha / 2))
-        decided = r2.isfinite().all(0)
-        for row, rival in enumerate(losses):
-            gaps = rival - losses[leader, units]
-            lead = gaps.sum(1)
-            spread = ((gaps.square_().sum(1) - lead**2 / count) * count / (count - 1)).sqrt()
-            clear = (lead > needed * spread) & (r2[leader, units] - r2[row] > _LEAST_LEAD)
-            decided &= clear | (leader == row) | (parameters[row] > parameters[leader, units])
-        return torch.where(decided, leader, -1)
+        return noise.masked_fill(freedom.sum(1) == 0, torch.nan)
 
     def _spread(self, weights: Tensor) -> Tensor:
         """Return the loss of the observations around their own mean."""
@@ -127,14 +145,18 @@ class Scorer:
         return mean + shape * torch.where(power > 1e-28 * level**2, gain.clamp(min=0), 0.0)
 
 
-def _expected_deviance(means: Tensor) -> Tensor:
-    """Return the mean deviance of Poisson counts from their true means: 1, unless those are low."""
-    return means.new_tensor(np.interp(means.cpu().numpy(), *_deviance_table()))
+def _expected_deviance(counts: Tensor) -> Tensor:
+    """Estimate Poisson counts' mean deviance from their true means: 1, unless those are low."""
+    table = _deviance_table()
+    return counts.new_tensor(np.interp(counts.cpu().numpy(), np.arange(len(table)), table))
 
 
 @cache
-def _deviance_table() -> tuple[np.ndarray, np.ndarray]:
-    means = torch.logspace(-5, math.log10(50), 100, dtype=torch.float64)
-    counts = torch.arange(150, dtype=torch.float64)[:, None]
+def _deviance_table() -> np.ndarray:
+    """Return a value for each count, whose average is the mean deviance at nearly any rate."""
+    means = torch.logspace(-2, math.log10(50), 100, dtype=torch.float64)[:, None]
+    counts = torch.arange(150, dtype=torch.float64)
     chances = torch.distributions.Poisson(means).log_prob(counts).exp()
-    return means.numpy(), (chances * deviance(counts, means)).sum(0).numpy()
+    excess = (chances * deviance(counts, means)).sum(1) - 1
+    ridge = 0.03 * torch.eye(len(counts), dtype=torch.float64)  # keeps the values from swinging
+    return 1 + torch.linalg.solve(chances.T @ chances + ridge, chances.T @ excess).numpy()

@@ -6,24 +6,36 @@ from tuningfit.models._gaussian import AnisotropicGaussian, Gaussian, LogGaussia
 from tuningfit.models._model import Model
 from tuningfit.models._monotonic import Constant, NakaRushton, PowerLaw, Sigmoid
 from tuningfit.models._parameters import Angle, Parameter, Setting, Weight
+from tuningfit.models._prf import (
+    CompressivePRF,
+    EllipticalPRF,
+    GaussianPRF,
+    NormalizationPRF,
+    SurroundPRF,
+)
 from tuningfit.models._sum import Sum
 from tuningfit.models._timing import MonotonicTiming, TunedTiming
 
 __all__ = [
     "Angle",
     "AnisotropicGaussian",
+    "CompressivePRF",
     "Constant",
     "DirectionTuning",
+    "EllipticalPRF",
     "Gaussian",
+    "GaussianPRF",
     "LogGaussian",
     "Model",
     "MonotonicTiming",
     "NakaRushton",
+    "NormalizationPRF",
     "Parameter",
     "PowerLaw",
     "Setting",
     "Sigmoid",
     "Sum",
+    "SurroundPRF",
     "TunedTiming",
     "VonMises",
     "Weight",

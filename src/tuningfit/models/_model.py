@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -16,6 +16,14 @@ from tuningfit.models._parameters import Angle, Exchange, Number, Parameter, Set
 from tuningfit.spaces import Space
 
 Limit = np.ndarray | xr.DataArray | None
+
+
+class Simpler(NamedTuple):
+    """A model that another contains. ``starts`` says what changes between its fit and the other's
+    starts, of which the first has to give the same response."""
+
+    model: "Model"
+    starts: Callable[[Mapping[str, Tensor]], list[dict[str, Tensor | float]]]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -36,6 +44,8 @@ class Model:
     derived_cycles: Mapping[str, Number] = field(default_factory=dict)
     exchanges: tuple[Exchange, ...] = ()
     terms: tuple["Model", ...] = ()  # of a sum
+    simpler: Simpler | None = None
+    outside: Callable[[Space, Mapping[str, Tensor]], Tensor] | None = None  # flags, by parameters
 
     @property
     def linear(self) -> tuple[str, ...]:
@@ -99,6 +109,15 @@ class Model:
                     self._require_parameter(argument.name)
             derived[name] = formula
         return replace(self, derived=derived, derived_cycles=cycles)
+
+    def simplified(self) -> "Model | None":
+        """Return the model whose fit this one starts from, with the bounds that both have."""
+        if self.simpler is None:
+            return None
+        model = self.simpler.model
+        return replace(
+            model, limits={n: v for n, v in self.limits.items() if n in model.parameters}
+        )
 
     def derive(self, space: Space, parameters: Mapping[str, Tensor]) -> dict[str, Tensor]:
         """Return the derived values for some parameters."""

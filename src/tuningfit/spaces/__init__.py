@@ -2,5 +2,6 @@
 
 from tuningfit.spaces._space import Circular, Features, Space
 from tuningfit.spaces._timing import Timing
+from tuningfit.spaces._visual_field import VisualField
 
-__all__ = ["Circular", "Features", "Space", "Timing"]
+__all__ = ["Circular", "Features", "Space", "Timing", "VisualField"]

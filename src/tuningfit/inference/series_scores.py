@@ -1,0 +1,60 @@
+"""Score predicted time series, once each test fold's own nuisance terms are gone from both."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from tuningfit._engine.glm import LEAST_FREEDOM, Glms
+from tuningfit._engine.targets import Observations
+from tuningfit.fitting.scan import Scan
+from tuningfit.inference.folds import Fold
+from tuningfit.inference.scores import Scorer
+
+_GROUP = 8  # samples, beyond which noise is taken as independent
+
+
+class SeriesScorer(Scorer):
+    """``glms`` has the design that spans what any tuning could give. A constant scores 0."""
+
+    def __init__(self, observations: Observations, models: int, scan: Scan, glms: Glms) -> None:
+        self.scan, self.glms = scan, glms
+        super().__init__(observations, models, poisson=False)
+
+    def add(self, fold: Fold, predictions: list[Tensor], constant: Tensor, rescale: bool) -> None:
+        test = self.values.new_tensor(fold.test).flatten()
+        shown = torch.stack(predictions).masked_fill(constant[..., None], 0.0)
+        shown = shown.repeat(1, 1, self.shape[1])
+        for frame, units in self.scan.frames(self.weights * test):
+            values, weight = frame.clean(self.values[units]), frame.exposure / max(1, frame.count)
+            for losses, predicted in zip(self.losses, shown[:, units], strict=False):
+                predicted = frame.clean(predicted)
+                if rescale:
+                    gain = (predicted * values).sum(1) / predicted.square().sum(1)
+                    predicted *= gain.nan_to_num(0.0).clamp(min=0)[:, None]
+                losses[units] += (values - predicted).square_() * weight
+            self.losses[-1, units] += values.square() * weight
+        self.tests += test
+
+    def ceiling(self) -> Tensor:
+        share = torch.full_like(self.total, torch.nan)
+        for frame, units in self.scan.frames(self.weights):
+            glm = self.glms(frame)
+            if glm.freedom >= LEAST_FREEDOM:
+                cleaned = frame.clean(self.values[units])
+                variance, correlation = glm.noise(glm.residuals(cleaned))
+                share[units] = variance * frame.noise.freedom(correlation) / cleaned.square().sum(1)
+        return 1 - share
+
+    def _spread(self, weights: Tensor) -> Tensor:
+        total = torch.zeros_like(self.values[:, 0])
+        for frame, units in self.scan.frames(weights):
+            squares = frame.clean(self.values[units]).square().sum(1)
+            total[units] = squares * frame.exposure / max(1, frame.count)
+        return total
+
+    def _tested_total(self) -> Tensor:
+        return self._mean_losses()[-1].sum(1)
+
+    def _grouped(self, losses: Tensor) -> Tensor:
+        size = _GROUP if self.scan.observation.autoregressive else 1
+        return functional.pad(losses, (0, -losses.shape[1] % size)).unflatten(1, (-1, size)).sum(2)

@@ -1,0 +1,66 @@
+"""Where in the visual field something was shown."""
+
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from tuningfit.spaces._space import Array, Space
+
+MOST_PIXELS = 2 * 10**8  # in all frames
+
+
+class VisualField(Space):
+    """Frames of a stimulus aperture, centred on fixation, with x to the right and y up.
+
+    Parameters
+    ----------
+    apertures : array_like
+        (frame, row, column), with row 0 at the top and square pixels. 0 is blank. Values above 1,
+        such as 0 to 255, are scaled so that the greatest is 1.
+    width : float
+        Degrees from the left edge to the right edge.
+
+    Examples
+    --------
+    >>> VisualField(np.ones((5, 30, 50)), width=20.0)
+    VisualField(5 frames of 30 x 50 pixels, 20 degrees wide)
+    """
+
+    def __init__(self, apertures: ArrayLike, width: float) -> None:
+        shape = np.shape(apertures)
+        if len(shape) != 3 or not all(shape):
+            raise ValueError(f"apertures must be (frame, row, column), not of shape {shape}.")
+        if np.prod(shape) > MOST_PIXELS:
+            raise ValueError(
+                f"apertures of shape {shape} have over {MOST_PIXELS:,} pixels. Reduce them, as "
+                "io.read_apertures(..., size=100) does."
+            )
+        if not 0 < width < np.inf:
+            raise ValueError(f"width must be a positive number of degrees, not {width!r}.")
+        super().__init__({"aperture": apertures, "pixel": np.full(shape[0], width / shape[2])})
+        frames, self.width = self["aperture"], float(width)
+        frames.flags.writeable = True
+        frames[np.isnan(frames).all((1, 2))] = 0
+        if not frames.min() >= 0:
+            raise ValueError("apertures cannot be negative, or NaN in part of a frame. 0 is blank.")
+        if not frames.any():
+            raise ValueError("Every aperture is blank. Stimulated pixels have to be above 0.")
+        frames /= max(1.0, frames.max())
+        frames.flags.writeable = False
+
+    @property
+    def height(self) -> float:
+        """Degrees from the bottom edge to the top edge."""
+        return self["aperture"].shape[1] * float(self["pixel"][0])
+
+    @cached_property
+    def stimulated(self) -> Array:
+        """The share of the greatest value that each pixel (row, column) ever has."""
+        ever = self["aperture"].max(0)
+        return ever / ever.max()
+
+    def __repr__(self) -> str:
+        frames, rows, columns = self["aperture"].shape
+        size = f"{frames} frames of {rows} x {columns} pixels"
+        return f"VisualField({size}, {self.width:g} degrees wide)"
