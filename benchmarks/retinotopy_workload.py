@@ -10,9 +10,9 @@ SPACE = tfit.fmri.designs.bars(width=WIDTH, t_r=T_R)[0]
 NAMES = ("center_x", "center_y", "sigma")
 
 
-def kernel(delay=0.0):
+def kernel(delay=0.0, t_r=T_R):
     """SPM's HRF, sampled at each volume."""
-    time = np.arange(0, 33, T_R) - delay
+    time = np.arange(0, 33, t_r) - delay
     values = stats.gamma.pdf(time, 6) - stats.gamma.pdf(time, 16) / 6
     return values / values.sum()
 

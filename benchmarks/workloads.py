@@ -11,13 +11,13 @@ LOWER = np.array([0.025, 0.025, 0.0125, 0.0125, -np.inf, 0, 0, -np.inf])
 UPPER = np.array([1.025, 1.025, 1.9, 1.9, np.inf, 1, np.inf, np.inf])
 
 
-def tuned_timing(parameters, xp=np):
-    """The response to SPACE, for NumPy or JAX."""
+def tuned_timing(parameters, xp=np, space=SPACE):
+    """The response to the timings, for NumPy or JAX."""
     center_duration, center_period, major, minor, angle, exponent, amplitude, baseline = parameters
-    d, q = SPACE["duration"] - center_duration, SPACE["period"] - center_period
+    d, q = space["duration"] - center_duration, space["period"] - center_period
     cos, sin = xp.cos(angle * np.pi / 180), xp.sin(angle * np.pi / 180)
     distance = ((d * sin + q * cos) / major) ** 2 + ((d * cos - q * sin) / minor) ** 2
-    return amplitude * xp.exp((1 - exponent) * np.log(SPACE["period"]) - distance / 2) + baseline
+    return amplitude * xp.exp((1 - exponent) * np.log(space["period"]) - distance / 2) + baseline
 
 
 def peaks(count, rng, widths=(0.12, 0.5)):

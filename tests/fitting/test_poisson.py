@@ -120,3 +120,9 @@ def test_simulated_counts_have_the_rate_times_the_exposure():
 def test_bad_input_names_the_cause(counts, options, message):
     with pytest.raises(ValueError, match=message):
         tfit.fit(MODEL, SPACE, counts, **options)
+
+
+def test_a_power_law_converges_along_its_valley(rng):
+    counts = rng.poisson(40 / (1 + np.exp(np.arange(1, 13) - 5)), (20, 12))
+    result = poisson(tfit.models.PowerLaw("x"), Features(x=np.arange(1, 13)), counts)
+    assert (result.status == "ok").all()

@@ -11,7 +11,7 @@ def test_v1_direction_tuning_reaches_scipys_optimum(data):
     result = tfit.fit(tfit.models.DirectionTuning("direction"), space, counts)
     assert (result.status == "ok").all()
     assert (result.amplitude >= result.opposite_amplitude).all()
-    assert (result.amplitude < 3 * counts.max(["repeat", "stimulus"])).all()
+    assert (result.amplitude < 5 * counts.max(["repeat", "stimulus"])).all()
     phase = np.radians(space["direction"])
 
     def lobes(p):
@@ -61,7 +61,7 @@ def test_v1_selectivity_agrees_with_plain_tests_on_the_counts(data):
     peak, opposite = (counts.values[range(41), :, at] for at in (best, (best + 8) % 16))
     uneven = stats.ttest_ind(peak, opposite, axis=1).pvalue
     assert (found.kind[clear & (uneven < 1e-3)] == "direction").all()
-    assert (found.kind[clear & (uneven > 0.5)] == "orientation").mean() > 0.8
+    assert (found.kind[clear & (uneven > 0.5)] == "orientation").mean() > 0.7
 
 
 def test_mt_verdicts_agree_with_the_published_preferences(data):

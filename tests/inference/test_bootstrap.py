@@ -76,3 +76,15 @@ def test_a_seed_gives_the_same_intervals_at_any_batch_size():
 def test_too_few_samples_for_the_level():
     with pytest.raises(ValueError, match="at least 199 samples"):
         tfit.bootstrap(MODEL, SPACE, bells(1), samples=100, level=0.99)
+
+
+def test_sparse_counts_without_tuning_identify_nothing(rng):
+    counts = xr.DataArray(rng.poisson(0.01, (15, 300, 16)), dims=["unit", "repeat", "stimulus"])
+    model = tfit.models.VonMises("x")
+    found = tfit.bootstrap(model, RING, counts, likelihood="poisson", samples=39, rng=0)
+    assert (found.amplitude_low == 0).all()
+
+
+def test_a_derived_value_follows_an_unidentified_parameter_to_its_bounds(rng):
+    found = tfit.bootstrap(MODEL, SPACE, rng.normal(size=21), samples=39, rng=0)
+    assert found.fwhm_high == pytest.approx(2.35482 * found.sigma_high)

@@ -126,3 +126,16 @@ def test_units_that_cannot_be_judged(rng):
 def test_designs_that_cannot_answer_are_refused(space, message):
     with pytest.raises(ValueError, match=message):
         tfit.classify(space, np.arange(len(space)))
+
+
+@pytest.mark.parametrize("scatter", [0, 0.1])
+def test_features_that_change_together_hide_no_peak(scatter, rng):
+    a = np.linspace(0, 1, 40)
+    space = Features(a=a, b=a + scatter * rng.random(40))
+    verdict = classify(space, rng.normal(-bell(a, 0.5, 0.1, 1, 0), 0.05, (100, 4, 40)))
+    assert share(verdict, "monotonic") == 0
+    assert scatter or share(verdict, "tuned") == 1
+
+
+def test_a_response_to_one_stimulus_is_not_flat(rng):
+    assert share(classify(SPACE, rng.poisson(1 + 12 * (X == 4), (200, 2, 21))), "flat") < 0.03

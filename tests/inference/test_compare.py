@@ -164,3 +164,35 @@ def test_scores_can_be_saved(responses, tmp_path):
 def test_bad_input_names_the_cause(options, message):
     with pytest.raises((TypeError, ValueError), match=message):
         tfit.compare(MODELS, SPACE, CURVE, **options)
+
+
+@pytest.mark.parametrize(("peak", "repeats"), [(3, 2), (10, 2), (3, 5)])
+def test_the_ceiling_of_counts_with_silent_stimuli(peak, repeats, rng):
+    true = {"center": 5, "sigma": 1, "amplitude": peak, "baseline": 0.01}
+    counts = repeated(rng.poisson(bell(X, *true.values()), (1000, repeats, 21)))
+    scores = tfit.compare({"true": MODEL.fix(**true)}, SPACE, counts, likelihood="poisson")
+    assert scores.ceiling.mean() == pytest.approx(scores.r2.mean().item(), abs=0.04)
+
+
+def test_the_ceiling_is_for_the_tested_stimuli(rng):
+    true = MODEL.fix(center=5, sigma=1.5, amplitude=2, baseline=1)
+    responses = repeated(rng.normal(CURVE, 0.3, (300, 4, 21)))
+    scores = tfit.compare({"true": true}, SPACE, responses, cv=[(np.arange(17), np.arange(17, 21))])
+    assert scores.ceiling.mean() == pytest.approx(scores.r2.mean().item(), abs=0.1)
+
+
+def test_an_offered_constant_can_win(rng):
+    models = {"level": tfit.models.Constant(), "bell": MODEL}
+    best = tfit.compare(models, SPACE, repeated(rng.normal(size=(100, 4, 21)))).best
+    assert (best == "level").mean() > 0.7
+
+
+def test_a_narrow_peak_with_little_noise_wins(rng):
+    responses = repeated(rng.normal(bell(X, 5, 0.3, 1, 0), 0.01, (20, 2, 21)))
+    assert (tfit.compare(MODELS, SPACE, responses).best == "bell").all()
+
+
+def test_a_feature_that_no_model_reads_still_tells_stimuli_apart():
+    space = Features(x=np.tile(X, 2), contrast=np.repeat([0, 1], 21))
+    with pytest.raises(ValueError, match="at least 2 of each stimulus"):
+        tfit.compare(MODELS, space, np.tile(CURVE, 2), cv=Halves())

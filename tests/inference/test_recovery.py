@@ -41,3 +41,8 @@ def test_drawn_counts_run_from_zero_to_the_peak_and_errors_wrap():
 def test_noise_has_to_be_given():
     with pytest.raises(ValueError, match="Give noise="):
         tfit.recovery(MODEL, SPACE)
+
+
+def test_falling_counts_can_be_drawn():
+    report = tfit.recovery(MODELS["step"], SPACE, likelihood="poisson", peak=20, units=30, rng=0)
+    assert report.truth.sel(parameter="amplitude").min() < 0

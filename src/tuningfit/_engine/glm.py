@@ -32,8 +32,3 @@ class Glm:
     @cached_property
     def noise(self) -> NoiseEstimator:
         return self.frame.noise_after(self.basis)
-
-    @cached_property
-    def inverse(self) -> Tensor:
-        """Gives responses (stimulus, time), with nothing in what the design cannot tell apart."""
-        return torch.linalg.pinv(self.basis.T @ self.design) @ self.basis.T

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from tuningfit._engine.curve import Curve
 
-_NODES = 11  # enough to follow an HRF to 1e-5 over 6 seconds of delay
+_NODES = 11  # enough to follow an HRF to 0.0001 of its peak over 6 seconds of delay
 
 
 def delay_nodes(earliest: float, latest: float) -> list[float]:

@@ -117,10 +117,11 @@ def _settled(
 ) -> tuple[Tensor, Tensor]:
     """Step in the linear rows alone, which follows a curved valley that joint steps crawl along."""
     kept = [*range(len(point))[rows], -1]
-    room = (lower - point)[rows], (upper - point)[rows]
-    moved = point.clone()
-    moved[rows] += _damped_step(gram[kept][:, kept], torch.zeros_like(room[0]), *room)[0]
-    moved, moved_gram = objective.evaluate(units, moved.clamp_(lower, upper))
+    moved, moved_gram = point.clone(), gram
+    for _ in range(2):  # the first may cross a rate of zero, from which the second comes back
+        room = (lower - moved)[rows], (upper - moved)[rows]
+        moved[rows] += _damped_step(moved_gram[kept][:, kept], torch.zeros_like(room[0]), *room)[0]
+        moved, moved_gram = objective.evaluate(units, moved.clamp_(lower, upper))
     better = moved_gram[-1, -1] < gram[-1, -1]
     return torch.where(better, moved, point), torch.where(better, moved_gram, gram)
 

@@ -21,6 +21,7 @@ _FEW_STIMULI, _CAUTIOUS_STARTS = 48, 8
 _UNREFINED_CANDIDATES = (
     8  # how many cells' winners are scored exactly when the grid is only a guide
 )
+_FLOAT32_STEPS = 80  # what float32 has not finished by then, it never may
 _FLOAT32_COST = 1e-6  # closer fits than this need float64
 
 
@@ -79,26 +80,39 @@ def search(
         point = working.start(units, starts[0])
     else:
         point = _best_unmoved(working, units, starts, 0).point
-    best = strategy.refiner(working, units, point, strategy.iterations)
+    steps = (
+        strategy.iterations if working is objective else min(strategy.iterations, _FLOAT32_STEPS)
+    )
+    best = strategy.refiner(working, units, point, steps)
     for start in starts[1:] if strategy.race else ():
         point = working.start(units, start)
-        found = strategy.refiner(working, units, point, strategy.iterations, record=best.cost)
+        found = strategy.refiner(working, units, point, steps, record=best.cost)
         keep_better(best, units, found)
     if objective.nonlinear and strategy.starts != 1 and seeds is None:
         for rivals, candidates in _more_starts(coarse, grid, best, scores, winners, strategy):
             point = working.start(rivals, grid.positions[:, candidates])
-            found = strategy.refiner(working, rivals, point, strategy.iterations, record=best.cost)
+            found = strategy.refiner(working, rivals, point, steps, record=best.cost)
             keep_better(best, rivals, found)
     if working is objective:
         return best
-    best = _cast(best, objective.curve.dtype)
-    if strategy.quick and best.cost.min() > _FLOAT32_COST and not objective.curve.approximate:
-        return best
-    remaining = strategy.iterations - best.iterations
-    best = refine(objective, units, best.point, remaining, damping=best.damping)
+    best = _finished(objective, units, _cast(best, objective.curve.dtype), strategy)
     if strategy.race and objective.curve.approximate:  # the first seed's exact fit is a promise
         floor = _best_unmoved(objective, units, starts[:1], 0)
         keep_better(best, units, floor._replace(converged=best.converged))
+    return best
+
+
+def _finished(objective: Objective, units: Tensor, best: Refined, strategy: Strategy) -> Refined:
+    """Go on in float64: with all units, or if ``quick`` with those that need it."""
+    remaining = strategy.iterations - best.iterations
+    if not strategy.quick or objective.curve.approximate:
+        return refine(objective, units, best.point, remaining, damping=best.damping)
+    some = (~best.converged | (best.cost < _FLOAT32_COST)).nonzero()[:, 0]
+    if len(some):
+        point, damping = best.point[:, some], best.damping[some]
+        found = refine(objective, some, point, remaining[some], damping=damping)
+        for whole, part in zip(best, found, strict=True):
+            whole[..., some] = part
     return best
 
 

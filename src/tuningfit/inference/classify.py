@@ -17,7 +17,7 @@ from tuningfit.fitting.stimuli import distinct_stimuli, feature_values, require_
 from tuningfit.inference.folds import mostly_repeated
 from tuningfit.inference.halves import split_repeats
 from tuningfit.inference.reversals import Evidence, Reversals, Split
-from tuningfit.inference.series_halves import design_glms, split_series
+from tuningfit.inference.series_halves import SeriesSplitter, design_glms
 from tuningfit.observation import DELAY, Observation
 from tuningfit.spaces import Space
 
@@ -92,7 +92,7 @@ def classify(
     )
     if scan:
         glms, settings[DELAY] = design_glms(measurements, scan, stimulus)
-        split = partial(split_series, scan=scan, glms=glms, stimuli=stimuli)
+        split = SeriesSplitter(scan, glms, reversals.distances)
 
     ways = len(reversals.ways)
     evidence = Evidence(*(np.empty((*rows, units.size)) for rows in [()] * 2 + [(ways,)] * 3))

@@ -58,7 +58,7 @@ class Reversals:
         leading = [way for way in leading if pairs[way].size]
         self.ways = np.array([np.multiply(way, side) for way in leading for side in (1, -1)])
         self._pairs = [torch.tensor(pairs[way], device=device) for way in leading]
-        self._distances = torch.tensor(distances, dtype=torch.float32, device=device)
+        self.distances = torch.tensor(distances, dtype=torch.float32, device=device)
         nearest = np.median(np.partition(distances, 1, axis=1)[:, 1])
         self._widths = [0.4 * nearest]
         while self._widths[-1] * 1.6 < _WIDEST_SMOOTHING:
@@ -96,7 +96,7 @@ class Reversals:
         weighted = means * weights
         best, least = means, torch.full_like(means[:, :1], torch.inf)
         for width in self._widths:
-            kernel = torch.exp((self._distances / width).square().clamp(max=80) / -2)
+            kernel = torch.exp((self.distances / width).square().clamp(max=80) / -2)
             kernel.fill_diagonal_(0)
             sums, totals = kernel @ weighted, kernel @ weights
             error = ((means - sums / totals).square() * weights).sum(1, keepdim=True)

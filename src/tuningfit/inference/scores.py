@@ -62,8 +62,9 @@ class Scorer:
 
     def ceiling(self) -> Tensor:
         """Return the R2 that the true response would get on the tested observations."""
-        share = (self.seen @ self.tests.sign()) / self.seen.sum(1)
-        return 1 - self._noise() * share / self._tested_total()
+        total = self._tested_total()
+        weights = self.weights if self.tests.all() else self.weights * self.tests.sign()
+        return 1 - self._noise(weights, total) / total
 
     def best(self, r2: Tensor, parameters: Tensor, alpha: float) -> Tensor:
         """Return each unit's winner among the rows of ``r2``, or -1.
@@ -98,22 +99,22 @@ class Scorer:
     def _tested_total(self) -> Tensor:
         return self.total if self.tests.all() else self._spread(self.weights * self.tests.sign())
 
-    def _noise(self) -> Tensor:
-        """Return the true response's expected loss on all observations, judging by the repeats."""
+    def _noise(self, included: Tensor, total: Tensor) -> Tensor:
+        """Return the true response's expected part of a ``total`` loss, judging by the repeats."""
         stimulus = self.stimulus
         stimuli = self.shape[2] if stimulus is None else int(stimulus.max()) + 1
-        values, weights = self.values.view(self.shape), self.weights.view(self.shape)
+        values, weights = self.values.view(self.shape), included.view(self.shape)
         means, exposure, squares = pool(values, weights, stimulus, stimuli)
-        counts = by_stimulus(self.seen.view(self.shape), stimulus, stimuli)
+        counts = by_stimulus(weights.sign(), stimulus, stimuli)
         freedom = (counts - 1).clamp(min=0)
         if self.poisson:
             # The means themselves miss the true rates, by about one dispersion each.
             pearson = (by_stimulus(squares, stimulus, stimuli) / means).nan_to_num(0.0).sum(1)
             dispersion = (pearson / (freedom * means.sign()).sum(1))[:, None].clamp(min=1e-12)
-            mean = self._mean(self.values, self.weights)[1]
+            mean = self._mean(self.values, included)[1]
             between = (deviance(means, mean) * exposure).sum(1)
             misses = _expected_deviance(means * exposure) * dispersion * counts.sign()
-            noise = self.total - between + misses.sum(1)
+            noise = total - between + misses.sum(1)
         else:
             noise = squares.sum((1, 2)) * counts.sum(1) / freedom.sum(1)
         return noise.masked_fill(freedom.sum(1) == 0, torch.nan)

@@ -1,9 +1,11 @@
 """Split what time series say of each stimulus into two independent halves.
 
-An estimate plus and minus fresh noise of its own covariance gives two that are independent, each
-with twice that covariance. The fresh noise is made of the unit's own residuals, shuffled.
+The HRF blurs neighbouring stimuli together, so plain estimates of their responses are very noisy.
+Responses are taken as a random walk over the features instead, whose doubt counts as noise. Scores
+plus and minus fresh noise of their own variance are independent, each with twice that variance.
 """
 
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -11,9 +13,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from tuningfit._engine.autoregression import coloured, variance_of_sum
-from tuningfit._engine.frame import Frame
-from tuningfit._engine.glm import LEAST_FREEDOM, Glms, glms_for
+from tuningfit._engine.autoregression import variance_of_sum
+from tuningfit._engine.frame import Frame, orthonormal
+from tuningfit._engine.glm import LEAST_FREEDOM, Glm, Glms, glms_for
 from tuningfit._engine.targets import Observations
 from tuningfit.fitting.measurements import Measurements
 from tuningfit.fitting.scan import Scan
@@ -23,6 +25,8 @@ from tuningfit.observation import LONGEST_DELAY
 
 _LEAST_NOISE = 1e-5  # as a share of the series' spread, to stay clear of rounding
 _CORRELATION_COST = 5  # an estimated correlation divides the degrees of freedom by about this
+_PRIOR_LENGTH = 1.0
+_BROAD_PATTERNS = 8
 _SCREENED_UNITS, _DELAY_UNITS = 2048, 128
 
 
@@ -58,39 +62,80 @@ def _best_delay(measurements: Measurements, scan: Scan, stimulus: Tensor) -> flo
     return delays[int(costs.argmin())]
 
 
-def split_series(observations: Observations, scan: Scan, glms: Glms, stimuli: int) -> Split:
-    series, weights = scan.series(observations)
-    means, precision = (series.new_zeros(2, stimuli, len(series)) for _ in range(2))
-    groups: list[tuple[Frame, Tensor, Tensor, Tensor]] = []
-    for frame, units in scan.frames(weights):
-        glm = glms(frame)
-        if glm.freedom < LEAST_FREEDOM:
-            continue
-        cleaned = functional.normalize(frame.clean(series[units]), dim=1, eps=1e-300)
-        residuals = glm.residuals(cleaned)
-        variance, correlation = glm.noise(residuals)
-        variance.clamp_(min=_LEAST_NOISE**2 / frame.count)
-        seen = frame.seen.nonzero()[:, 0]
-        shuffled = seen[torch.tensor(np.random.default_rng(0).permutation(len(seen)))]
-        white = functional.normalize(residuals, dim=1, eps=1e-300)[:, shuffled] * len(seen) ** 0.5
-        fresh = torch.zeros_like(cleaned).index_copy_(1, seen, white).T
-        fresh = glm.inverse @ coloured(fresh, correlation, frame.linked) * variance.sqrt()
-        estimate = glm.inverse @ cleaned.T
-        means[..., units] = torch.stack([estimate + fresh, estimate - fresh])
-        spread = glm.inverse.square().sum(1)
-        precision[..., units] = torch.where(glm.design.any(0), 1 / spread, 0.0)[:, None]
-        groups.append((frame, units, 2 * variance, correlation))
+class SeriesSplitter:
+    """``distances`` is between the distinct stimuli, as a share of the features' ranges."""
 
-    def test(contrasts: Tensor, half: int) -> np.ndarray:
-        t, freedom = torch.zeros_like(contrasts[:, 0]), torch.ones_like(contrasts[0, 0])
-        for frame, units, variance, correlation in groups:
-            glm, own = glms(frame), contrasts[..., units]
-            sums = glm.inverse.T @ own
-            spread = variance_of_sum(sums.transpose(0, 1), correlation, frame.linked) * variance
-            estimable = (glm.design.T @ sums - own).norm(dim=1) <= 1e-3 * own.norm(dim=1)
-            t[:, units] = (own * means[half][:, units]).sum(1) / spread.sqrt() * estimable
-            freedom[units] = glm.freedom / (1 if frame.white else _CORRELATION_COST)
-        z = z_score(t, freedom)
-        return np.stack([z, z, t.cpu().numpy()])
+    def __init__(self, scan: Scan, glms: Glms, distances: Tensor) -> None:
+        self.scan, self.glms = scan, glms
+        sizes, axes = torch.linalg.eigh(torch.exp(-distances.double() / _PRIOR_LENGTH))
+        self._prior = axes * sizes.clamp(min=0).sqrt()
+        self._patterns = lru_cache(4)(self._decompose)
 
-    return Split(means, precision, np.ones(len(series)), test)
+    def __call__(self, observations: Observations) -> Split:
+        from scipy.special import fdtrc
+
+        series, weights = self.scan.series(observations)
+        stimuli, units = len(self._prior), len(series)
+        means, precision = (series.new_zeros(2, stimuli, units) for _ in range(2))
+        uneven, freedom = np.ones(units), series.new_ones(units)
+        groups: list[tuple[Tensor, Tensor, Tensor]] = []
+        for frame, some in self.scan.frames(weights):
+            glm = self.glms(frame)
+            if glm.freedom < LEAST_FREEDOM:
+                continue
+            courses, gains, shapes = self._patterns(frame)
+            cleaned = functional.normalize(frame.clean(series[some]), dim=1, eps=1e-300)
+            scores, noise, fresh = _scores(glm, courses, cleaned)
+            spare = glm.freedom / (1 if frame.white else _CORRELATION_COST)
+            ratio = (scores**2 / noise)[:_BROAD_PATTERNS].mean(0).cpu().numpy()
+            uneven[some.cpu()] = fdtrc(min(_BROAD_PATTERNS, len(scores)), spare, ratio)
+            halves = torch.stack([scores + fresh, scores - fresh])
+            sizes, doubt = _posterior(halves, 2 * noise, gains[:, None])
+            means[..., some], freedom[some] = shapes @ sizes, spare
+            precision[..., some] = glm.design.any(0).to(precision)[:, None]
+            groups.append((some, shapes, doubt))
+
+        def test(contrasts: Tensor, half: int) -> np.ndarray:
+            t = torch.zeros_like(contrasts[:, 0])
+            for some, shapes, doubt in groups:
+                own = contrasts[..., some]
+                variance = ((shapes.T @ own).square() * doubt[half]).sum(1)
+                t[:, some] = (own * means[half][:, some]).sum(1) / variance.sqrt()
+            z = z_score(t, freedom)
+            return np.stack([z, z, t.cpu().numpy()])
+
+        return Split(means, precision, uneven, test)
+
+    def _decompose(self, frame: Frame) -> tuple[Tensor, Tensor, Tensor]:
+        """Return independent patterns' time courses, gains, and shapes over the stimuli."""
+        design = self.glms(frame).design
+        # A response that is the same to every stimulus says nothing of tuning.
+        common = design.sum(1, keepdim=True)
+        common = orthonormal(common * (common.norm() > 1e-9 * design.norm()))
+        signals = (design - common @ (common.T @ design)) @ self._prior
+        courses, gains, axes = torch.linalg.svd(signals, full_matrices=False)
+        return courses, gains / gains[0], self._prior @ axes.T
+
+
+def _scores(glm: Glm, courses: Tensor, cleaned: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Return each pattern's score (pattern, unit), its noise variance, and fresh such noise."""
+    residuals, frame = glm.residuals(cleaned), glm.frame
+    variance, correlation = glm.noise(residuals)
+    levels, level = (correlation * 50).round().div(50).unique(return_inverse=True)
+    gains = [variance_of_sum(courses, one, frame.linked) for one in levels]
+    noise = torch.stack(gains, 1)[:, level] * variance.clamp(min=_LEAST_NOISE**2 / frame.count)
+    mixing = cleaned.new_tensor(np.random.default_rng(0).standard_normal(courses.shape))
+    fresh = (functional.normalize(residuals, dim=1, eps=1e-300) @ mixing).T * noise.sqrt()
+    return (cleaned @ courses).T, noise, fresh
+
+
+def _posterior(scores: Tensor, noise: Tensor, gains: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the mean and variance of the patterns' sizes, under each half's likeliest prior."""
+    best, least = torch.zeros_like(scores[:, :1]), torch.full_like(scores[:, :1], torch.inf)
+    for strength in np.geomspace(1, 1e12, 41):
+        prior = noise[:1] * strength
+        total = prior * gains**2 + noise
+        cost = (scores**2 / total + total.log()).sum(1, keepdim=True)
+        best, least = torch.where(cost < least, prior, best), cost.fmin(least)
+    total = best * gains**2 + noise
+    return best * gains * scores / total, best * noise / total
