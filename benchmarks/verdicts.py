@@ -6,7 +6,7 @@ import numpy as np
 import xarray as xr
 
 import tuningfit as tfit
-from benchmarks.families import MONOTONIC, TUNED, two_repeats
+from benchmarks.families import MONOTONIC, TUNED, timing_voxels, two_repeats
 from benchmarks.workloads import SPACE
 
 UNITS = 2000
@@ -28,3 +28,14 @@ if __name__ == "__main__":
                 f"{np.mean(r2[0] > r2[1]):21.1%}",
                 flush=True,
             )
+    print(
+        f"\n{'called tuned in fMRI':20}{'1 run, SD 1':>14}{'1 run, 0.3':>14}{'4 runs, 1':>14}{'4 runs, 0.1':>14}"
+    )
+    for name in MONOTONIC | TUNED:
+        shares = []
+        for runs, noise in ((1, 1), (1, 0.3), (4, 1), (4, 0.1)):
+            space, bold, series = timing_voxels(
+                name, UNITS, np.random.default_rng(2027), noise, runs
+            )
+            shares.append(np.mean(tfit.classify(space, series, observation=bold).label == "tuned"))
+        print(f"{name:20}", *(f"{share:13.1%}" for share in shares), flush=True)
