@@ -68,16 +68,14 @@ def against_pyprf():
     series = voxels(VOXELS, np.random.default_rng(0))[0]
     result, ours = timed(fit, series)
     _, r2, theirs = run_pyprf(series, SPACE["aperture"], WIDTH, T_R)
-    print(
-        f"pyprf {theirs:.0f} s, {theirs / ours:.0f} x; R2 {r2.mean():.3f}, ours {result.r2.mean():.3f}"
-    )
+    print(f"pyprf {theirs:.0f} s, {theirs / ours:.0f} x", end="; ")
+    print(f"R2 {r2.mean():.3f}, ours {result.r2.mean():.3f}")
 
 
 def other_jobs():
     series = voxels(VOXELS, np.random.default_rng(0))[0]
-    print(
-        f"50 voxels, first call, default settings: {timed(fit, series[:50], GAUSSIAN, Bold(T_R))[1]:.2f} s"
-    )
+    _, seconds = timed(fit, series[:50], GAUSSIAN, Bold(T_R))
+    print(f"50 voxels, first call, default settings: {seconds:.2f} s")
     plain = timed(fit, series)[1]
     jobs = {
         "a delay per voxel": (series, GAUSSIAN, Bold(T_R, hrf_delay="unit")),

@@ -28,12 +28,11 @@ if __name__ == "__main__":
                 f"{np.mean(r2[0] > r2[1]):21.1%}",
                 flush=True,
             )
-    print(
-        f"\n{'called tuned in fMRI':20}{'1 run, SD 1':>14}{'1 run, 0.3':>14}{'4 runs, 1':>14}{'4 runs, 0.1':>14}"
-    )
+    cases = ((1, 1), (1, 0.3), (4, 1), (4, 0.1))
+    print(f"\n{'fMRI: runs, noise':20}", *(f"{case!s:>13}" for case in cases))
     for name in MONOTONIC | TUNED:
         shares = []
-        for runs, noise in ((1, 1), (1, 0.3), (4, 1), (4, 0.1)):
+        for runs, noise in cases:
             space, bold, series = timing_voxels(
                 name, UNITS, np.random.default_rng(2027), noise, runs
             )

@@ -291,3 +291,9 @@ def test_bad_designs_name_their_remedy(scores):
 def test_slow_libraries_load_only_when_used():
     code = "import sys, tuningfit.stats; print({'statsmodels', 'scipy.stats'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+def test_models_are_not_averaged_unasked():
+    r2 = xr.DataArray(np.arange(16.0).reshape(2, 8), dims=["model", "subject"])
+    with pytest.raises(ValueError, match="several models"):
+        stats.wilcoxon(r2, unit="subject")

@@ -11,20 +11,16 @@ import torch
 import xarray as xr
 from torch import Tensor
 
-from tuningfit._engine.autoregression import coloured
 from tuningfit._engine.curve import Curve
 from tuningfit._engine.mapped import MappedCurve, delay_nodes
-from tuningfit.fitting.measurements import Likelihood, require_likelihood
-from tuningfit.fitting.options import require_count
-from tuningfit.fitting.responses import REPEAT, STIMULUS, as_numpy, broadcast, unit_dims
+from tuningfit.fitting.measurements import require_likelihood
+from tuningfit.fitting.responses import STIMULUS, as_numpy, broadcast, unit_dims
 from tuningfit.fitting.scan import Scan
 from tuningfit.fitting.series_fitter import with_delay
 from tuningfit.fitting.stimuli import feature_values, make_curve, pooled_curve, require_pair
 from tuningfit.models import Model, Setting
-from tuningfit.observation import DELAY, TIME, Observation, linked
+from tuningfit.observation import DELAY, TIME, Observation
 from tuningfit.spaces import Space
-
-Rng = int | np.random.Generator | None
 
 
 def predict(
@@ -97,71 +93,6 @@ def _responses(
     response = curve.response(values[:nonlinear], values[nonlinear:]).numpy()
     shape = (*template.shape, curve.stimuli)
     return xr.DataArray(response.reshape(shape), template.coords, (*template.dims, axis))
-
-
-def simulate(
-    model: Model,
-    space: Space,
-    params: Mapping[Any, Any],
-    *,
-    observation: Observation | None = None,
-    noise: Any = 0.0,
-    autocorrelation: float = 0.0,
-    likelihood: Likelihood = "gaussian",
-    exposure: Any = None,
-    repeats: int | None = None,
-    rng: Rng = None,
-) -> xr.DataArray:
-    """Return `predict`'s responses with Gaussian noise, or as Poisson counts.
-
-    Parameters
-    ----------
-    model, space, params, observation
-        As in `predict`.
-    noise : float or DataArray
-        The noise's standard deviation, in the responses' unit. A DataArray may vary by unit or
-        stimulus.
-    autocorrelation : float
-        The correlation of the noise in successive samples of a time series, which is AR(1).
-    likelihood : {"gaussian", "poisson"}
-        With ``"poisson"``, draw counts with the predicted rates. These take no ``noise``.
-    exposure : float or DataArray, optional
-        For how long each count is collected. By default 1.
-    repeats : int, optional
-        The length of a ``repeat`` dim to add, with independent noise.
-    rng : int or numpy.random.Generator, optional
-        The source of randomness.
-
-    Returns
-    -------
-    xarray.DataArray
-        With dims ``(*units, stimulus)``, or ``(*units, repeat, stimulus)``.
-    """
-    require_likelihood(likelihood, exposure, observation)
-    if not (-1 < autocorrelation < 1) or (autocorrelation and observation is None):
-        raise ValueError("autocorrelation is between -1 and 1, and needs an observation.")
-    clean = predict(model, space, params, observation=observation)
-    if repeats is not None:
-        require_count("repeats", repeats)
-        clean = clean.expand_dims({REPEAT: repeats}, axis=-2)
-    if not np.all(np.asarray(noise) >= 0):
-        raise ValueError("noise is a standard deviation, and cannot be negative or NaN.")
-    if likelihood == "poisson":
-        if np.any(noise):
-            raise ValueError("Poisson counts have their own noise, so leave noise= out.")
-        means = clean.values * broadcast("exposure", 1 if exposure is None else exposure, clean)
-        if (means < 0).any():
-            raise ValueError("Rates and exposures cannot be negative. Raise the baseline.")
-        counts = np.random.default_rng(rng).poisson(np.nan_to_num(means))
-        return clean.copy(data=np.where(np.isnan(means), np.nan, counts))
-    values = np.random.default_rng(rng).standard_normal(clean.shape)
-    if autocorrelation:
-        white = torch.from_numpy(values).movedim(-1, 0)
-        series = coloured(white, white.new_tensor(autocorrelation), linked(clean["run"].values))
-        values = series.movedim(0, -1).contiguous().numpy()
-    values *= broadcast("noise", noise, clean)
-    values += clean.values
-    return clean.copy(data=values)
 
 
 def parameter_table(model: Model, params: Mapping[Any, Any]) -> xr.DataArray:

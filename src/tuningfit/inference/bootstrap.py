@@ -13,9 +13,9 @@ from tuningfit._engine.targets import Observations
 from tuningfit.fitting.fitter import Fitter
 from tuningfit.fitting.measurements import Likelihood, Measurements
 from tuningfit.fitting.options import fit_options, progress_bar, require_count, require_share
-from tuningfit.fitting.predict import Rng
 from tuningfit.fitting.results import Collector
 from tuningfit.fitting.series_fitter import fitter_for
+from tuningfit.fitting.simulate import Rng
 from tuningfit.fitting.stimuli import require_pair
 from tuningfit.fitting.symmetry import align
 from tuningfit.inference.intervals import intervals, mean_interval

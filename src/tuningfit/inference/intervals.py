@@ -30,46 +30,56 @@ def intervals(
     ``constant`` is the interval that the baseline would have if there were nothing else.
     """
     count, nonlinear = len(fitter.model.parameters), len(fitter.model.nonlinear)
+    weights = slice(nonlinear, count - 1)
     estimates, draws = _with_derived(fitter, found.values), _with_derived(fitter, draws)
     lower, upper = _unrolled(fitter, batch, estimates, draws)
-    low, high = _percentiles(estimates, draws, level)
     flat, widening = _judge_response(fitter, batch, found, level)
-    stretch = widening.sqrt().repeat(2, len(estimates), 1)
-    positive = estimates[nonlinear : count - 1] > 0
-    for side, towards_zero in zip(stretch, (positive, ~positive), strict=True):
-        side[nonlinear : count - 1] = torch.where(towards_zero, widening, 1.0)
-    ends = estimates + (torch.stack([low, high]) - estimates) * stretch
+    ends = _widened(
+        torch.stack(_percentiles(estimates, draws, level)), estimates, widening, weights
+    )
     # A derived value has no bounds, but its draws show where it can lie.
-    known = _extremes(draws[count:])
-    ends[:, count:].clamp_(known[0].fmin(estimates[count:]), known[1].fmax(estimates[count:]))
-    low, high = ends.clamp(lower, upper)
-    vague = flat | (_share_of_bounds(fitter, low, high, lower, upper) > 0.5)
+    ends[:, count:].clamp_(*_hull(_extremes(draws[count:]), estimates[count:]))
+    ends.clamp_(lower, upper)
+    vague = flat | (_share_of_bounds(fitter, *ends, lower, upper) > 0.5)
     vague[:count] |= found.unidentified
 
     # Refits of a spurious peak stay near it, so what is vague may be anywhere, or absent.
     anywhere = vague & (upper - lower).isfinite()
     anywhere[nonlinear:count] = False
-    low, high = torch.where(anywhere, lower, low), torch.where(anywhere, upper, high)
-    for end, baseline, wider in zip((low, high), constant, (torch.fmin, torch.fmax), strict=True):
-        absent = torch.zeros_like(end[nonlinear:count])
-        absent[-1] = baseline
-        end[nonlinear:count] = wider(end[nonlinear:count], absent.masked_fill(~flat, torch.nan))
+    ends = torch.where(anywhere, torch.stack([lower, upper]), ends)
+    absent = torch.full_like(ends, torch.nan)
+    absent[:, weights], absent[:, count - 1] = 0.0, torch.stack(constant)
+    ends = _hull(ends, absent.masked_fill(~flat, torch.nan))
 
     vague |= _follows(draws, vague[:nonlinear])
-    # A derived value that follows a vague parameter has to follow it all through its bounds.
-    spread = sobol(count, draws.shape[2], draws).mul_(1.2).sub_(0.1).clamp_(0, 1)[:, None]
-    roaming = torch.where(
-        anywhere[:count, :, None],
-        low[:count, :, None] + (high - low)[:count, :, None] * spread,
-        draws[:count],
-    )
-    least, most = _extremes(_with_derived(fitter, roaming)[count:])
-    follows = vague[count:] & ~anywhere[count:]
-    low[count:] = torch.where(follows, low[count:].fmin(least), low[count:])
-    high[count:] = torch.where(follows, high[count:].fmax(most), high[count:])
+    reach = _derived_reach(fitter, draws[:count], ends[:, :count], anywhere[:count])
+    ends = _hull(ends, reach.masked_fill(~vague | anywhere, torch.nan))
     missing = estimates.isnan()
-    low, high = (end.clamp(lower, upper).masked_fill(missing, torch.nan) for end in (low, high))
+    low, high = ends.clamp(lower, upper).masked_fill(missing, torch.nan)
     return low, high, vague & (lower < upper) & ~missing
+
+
+def _hull(ends: Tensor, other: Tensor) -> Tensor:
+    """Extend intervals (2, value, unit) to hold other intervals or points, unless those are NaN."""
+    other = other.expand_as(ends)
+    return torch.stack([ends[0].fmin(other[0]), ends[1].fmax(other[1])])
+
+
+def _widened(ends: Tensor, estimates: Tensor, factor: Tensor, weights: slice) -> Tensor:
+    """Stretch weights' intervals towards zero by ``factor``, and the others by its root."""
+    stretch = factor.sqrt().expand_as(ends).clone()
+    positive = estimates[weights] > 0
+    stretch[:, weights] = torch.where(torch.stack([positive, ~positive]), factor, 1.0)
+    return estimates + (ends - estimates) * stretch
+
+
+def _derived_reach(fitter: Fitter, draws: Tensor, ends: Tensor, anywhere: Tensor) -> Tensor:
+    """Return each derived value's extremes as the ``anywhere`` parameters roam their intervals."""
+    spread = sobol(len(draws), draws.shape[2], draws).mul_(1.2).sub_(0.1).clamp_(0, 1)[:, None]
+    roaming = torch.lerp(ends[0, ..., None], ends[1, ..., None], spread)
+    reach = _extremes(_with_derived(fitter, torch.where(anywhere[..., None], roaming, draws)))
+    reach[:, : len(draws)] = torch.nan
+    return reach
 
 
 def _unrolled(
@@ -103,11 +113,10 @@ def _percentiles(estimates: Tensor, draws: Tensor, level: float) -> tuple[Tensor
     return low.fmin(estimates), high.fmax(estimates)
 
 
-def _extremes(draws: Tensor) -> tuple[Tensor, Tensor]:
+def _extremes(draws: Tensor) -> Tensor:
     missing = draws.isnan()
-    return draws.masked_fill(missing, torch.inf).amin(2), draws.masked_fill(
-        missing, -torch.inf
-    ).amax(2)
+    least = draws.masked_fill(missing, torch.inf).amin(2)
+    return torch.stack([least, draws.masked_fill(missing, -torch.inf).amax(2)])
 
 
 def _follows(draws: Tensor, vague: Tensor) -> Tensor:

@@ -13,8 +13,9 @@ from tuningfit.fitting.fit import fit
 from tuningfit.fitting.fitter import Fitter
 from tuningfit.fitting.measurements import Likelihood, Measurements
 from tuningfit.fitting.options import Options, fit_options, require_count
-from tuningfit.fitting.predict import Rng, parameter_table, simulate
+from tuningfit.fitting.predict import parameter_table
 from tuningfit.fitting.results import FitWarning, stamped
+from tuningfit.fitting.simulate import Rng, simulate
 from tuningfit.fitting.stimuli import require_space
 from tuningfit.fitting.symmetry import align, difference
 from tuningfit.inference.compare import VERDICTS, compare, require_models

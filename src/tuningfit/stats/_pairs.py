@@ -131,6 +131,15 @@ def _observe_pairs(values: xr.DataArray, between: Hashable, by: Names, unit: Nam
     names = as_names(between)
     if len(names) > 1:
         raise ValueError(f"between takes one name, not {names}. Move the others to by=.")
+    if (
+        not names
+        and getattr(values, "sizes", {}).get("model", 1) > 1
+        and "model" not in as_names(by)
+    ):
+        raise ValueError(
+            "These values are of several models. Compare them with between='model', or test each "
+            "against zero with by='model'."
+        )
     observed = observe(values, names, by, unit)
     if not names:
         return observed
