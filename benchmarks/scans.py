@@ -69,7 +69,8 @@ if __name__ == "__main__":
         print(
             f"7T {options}: median R2 {ours.r2[good].median():.3f} (published "
             f"{theirs.r2[good].median():.3f}), delay {ours.hrf_delay[0]:.2f} s, "
-            f"centres a median {apart.median():.2f} degrees apart"
+            f"centres a median {apart.median():.2f} degrees apart, "
+            f"{(ours.status[good] == 'outside_field').sum().item()} outside the field"
         )
 
     space, series, bold, stored = retinotopy_nifti(data)

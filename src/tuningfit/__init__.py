@@ -6,9 +6,9 @@ from tuningfit import cv, fmri, io, models, spaces, stats, testing
 from tuningfit.fitting.fit import fit
 from tuningfit.fitting.lmfit_result import as_lmfit
 from tuningfit.fitting.predict import predict
-from tuningfit.fitting.results import FitWarning
 from tuningfit.fitting.simulate import simulate
 from tuningfit.fitting.storage import load, save
+from tuningfit.fitting.warning import FitWarning
 from tuningfit.inference.bootstrap import bootstrap
 from tuningfit.inference.classify import classify
 from tuningfit.inference.compare import compare

@@ -19,6 +19,7 @@ class Schedule:
 
     runs: Sequence[int]  # the number of samples in each
     times: np.ndarray
+    step: float  # between them
     nuisance: np.ndarray  # (time, term), with each run's own constant
     # Takes each entry's distinct stimulus (-1 for a blank), their number, and a delay. Returns
     # the signal (time, distinct stimulus) that a response of 1 gives.
@@ -47,6 +48,11 @@ class Observation(ABC):
     @abstractmethod
     def autoregressive(self) -> bool:
         """Whether noise is correlated from one sample to the next."""
+
+    @property
+    @abstractmethod
+    def hrf_name(self) -> str:
+        """What tells its impulse response from another's."""
 
     @abstractmethod
     def schedule(self, space: Space, series: Any = None) -> Schedule:

@@ -110,6 +110,9 @@ def test_a_timing_volume_holds_t_r_over_period_events():
         ({"hrf": [1, 2], "hrf_delay": "shared"}, "used as given"),
         ({"runs": [10, 10]}, "each of the 20 volumes"),
         ({"events": table(np.arange(30) * 1500.0)}, "not milliseconds"),
+        ({"events": table(np.arange(30) - 1000.0)}, "events run from -1000"),
+        ({"events": table(np.arange(30), 300)}, "not milliseconds"),
+        ({"runs": 2}, "number of volumes, such as"),
         ({"events": table([1.0, 2])}, "each of the 2 rows of events"),
         ({"events": [table([1.0])] * 2}, "2 events tables"),
         ({"runs": [30], "confounds": np.ones((29, 2))}, "confounds have"),
@@ -130,3 +133,9 @@ def test_what_the_responses_say_of_themselves_is_checked():
         tfit.fit(LINE, space, series.assign_attrs(t_r=1.5), observation=Bold(2.0, runs=[10, 20]))
     with pytest.raises(ValueError, match="need observation="):
         tfit.fit(LINE, space, series)
+
+
+def test_timings_in_a_plain_space_are_refused():
+    space = Features(duration=np.ones(30), period=np.arange(1, 31))
+    with pytest.raises(ValueError, match="would not be counted"):
+        tfit.fit(tfit.models.MonotonicTiming(), space, np.arange(30), observation=Bold(2.0))

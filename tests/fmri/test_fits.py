@@ -1,6 +1,7 @@
 """Every verb under `Bold`."""
 
 import numpy as np
+import pandas as pd
 import pytest
 import statsmodels.api as sm
 import xarray as xr
@@ -92,7 +93,22 @@ def test_the_delay_is_found_among_noise_and_can_be_passed_back(delay, rng):
 
 def test_noise_alone_leaves_the_canonical_hrf(rng):
     bold = Bold(T_R, runs=RUNS)
-    assert not tfit.fit(MODEL, SPACE, rng.normal(size=(20, 264)), observation=bold).hrf_delay.any()
+    with pytest.warns(tfit.FitWarning, match="No unit responds clearly"):
+        result = tfit.fit(MODEL, SPACE, rng.normal(size=(20, 264)), observation=bold)
+    assert not result.hrf_delay.any()
+
+
+def test_a_delay_at_its_limit_is_reported(rng):
+    with pytest.warns(tfit.FitWarning, match="at its limit"):
+        tfit.fit(MODEL, SPACE, voxels(5, rng, delay=5)[0], observation=Bold(T_R, runs=RUNS))
+
+
+def test_predicting_with_another_hrf_is_reported(rng):
+    result = tfit.fit(MODEL, SPACE, voxels(2, rng)[0], observation=Bold(T_R, runs=RUNS))
+    with pytest.warns(UserWarning, match="HRF spm, not glover"):
+        tfit.predict(MODEL, SPACE, result, observation=Bold(T_R, runs=RUNS, hrf="glover"))
+    with pytest.warns(UserWarning, match="own hrf_delay"):
+        tfit.predict(MODEL, SPACE, result, observation=Bold(T_R, runs=RUNS, hrf_delay=2))
 
 
 def test_a_delay_for_each_unit(rng):
@@ -132,6 +148,7 @@ def test_a_sum_of_models():
     np.testing.assert_allclose([result.center_1, result.center_2], [2, 6], rtol=0.02)
 
 
+@pytest.mark.filterwarnings("ignore:No unit responds clearly under PowerLaw")
 def test_a_held_out_run_is_scored_with_the_other_runs_hrf_and_fit(rng):
     y = np.hstack([voxels(6, np.random.default_rng(1), 0.1, d)[0][:, :132] for d in (-1, 1)])
     one, bold = designs.numerosity(cycles=2)
@@ -158,8 +175,9 @@ def test_the_true_model_reaches_the_ceiling_under_correlated_noise(rng):
 
 def test_one_run_is_held_out_in_blocks(rng):
     one, bold = designs.numerosity(cycles=2)
-    y = voxels(2, rng)[0][:, :132]
-    assert (tfit.compare({"tuned": MODEL}, one, y, observation=bold).r2 > 0.5).all()
+    y = voxels(30, rng, 0.2)[0][:, :132]
+    scores = tfit.compare({"tuned": MODEL}, one, y, observation=bold)
+    assert 0 < (scores.ceiling - scores.r2).median() < 0.06
     with pytest.raises(ValueError, match="share their noise"):
         tfit.compare({"tuned": MODEL}, one, y, observation=bold, cv=tfit.cv.KFold())
 
@@ -189,3 +207,24 @@ def test_classify_keeps_its_error_rate_on_the_timing_design(family, noise, rng):
     space, bold, series = families.timing_voxels(family, 200, rng, noise, runs=4)
     tuned = (tfit.classify(space, series, observation=bold).label == "tuned").mean()
     assert tuned > 0.6 if family == "interior peak" else tuned <= 0.05
+
+
+def test_classify_finds_a_peak_at_the_second_stimulus_and_takes_a_gap(rng):
+    y = rng.normal(curve(2, 0.5), 0.02, (10, 264))
+    y[1, 5] = np.nan
+    assert (tfit.classify(SPACE, y, observation=Bold(T_R, runs=RUNS)).label == "tuned").all()
+
+
+def test_recovery_tries_a_design_before_scanning():
+    few, many = (
+        tfit.recovery(MODEL, space, observation=bold, noise=0.2, units=40, rng=0).error[0, 0]
+        for space, bold in (designs.numerosity(cycles=n, hrf_delay=0) for n in (1, 9))
+    )
+    assert 1.5 < few / many < 6  # about the root of 9
+
+
+def test_a_table_with_time_along_its_columns(rng):
+    table = pd.DataFrame(voxels(2, rng)[0], columns=pd.RangeIndex(264, name="time"))
+    assert (tfit.fit(MODEL, SPACE, table, observation=Bold(T_R, **GIVEN)).r2 > 0.8).all()
+    with pytest.raises(ValueError, match="looks transposed"):
+        tfit.fit(MODEL, SPACE, table.T, observation=Bold(T_R, **GIVEN))

@@ -117,6 +117,7 @@ def test_a_prf_beside_the_stimuli_is_marked():
     [
         (np.zeros((5, 4, 4)), "Every aperture is blank"),
         (-np.ones((5, 4, 4)), "cannot be negative"),
+        (128 + 127 * np.eye(4)[None], "grey ground"),
         (np.ones((4, 4)), r"must be \(frame, row, column\)"),
         (np.broadcast_to(1, (300, 1200, 1200)), "Reduce them"),
     ],

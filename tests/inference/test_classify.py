@@ -139,3 +139,9 @@ def test_features_that_change_together_hide_no_peak(scatter, rng):
 
 def test_a_response_to_one_stimulus_is_not_flat(rng):
     assert share(classify(SPACE, rng.poisson(1 + 12 * (X == 4), (200, 2, 21))), "flat") < 0.03
+
+
+def test_a_narrow_peak_near_the_edge_is_not_smoothed_away(rng):
+    number = np.array([1, 2, 3, 4, 5, 6, 7, 20])
+    responses = rng.normal(np.exp(-2 * np.log(number / 2) ** 2), 0.1, (100, 8, 8))
+    assert share(classify(Features(number=number), responses), "tuned") == 1

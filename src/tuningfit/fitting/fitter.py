@@ -178,7 +178,7 @@ class Fitter:
                 whole.curve.stimuli,
                 whole.curve.example[rows],
                 box.free,
-                model.outside is not None,
+                model.tabulated,
             )
             problem = Problem(curve, box, whole.heights[columns], whole.elements)
             terms.append(Term(problem, rows, columns))

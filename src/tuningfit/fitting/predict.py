@@ -44,8 +44,7 @@ def predict(
     -------
     xarray.DataArray
         With dims ``(*units, stimulus)`` and the features as coordinates, or ``(*units, time)``.
-        Units with NaN parameters
-        are NaN. A Poisson fit predicts rates, which are never negative.
+        Units with NaN parameters are NaN. A Poisson fit predicts rates, which are never negative.
     """
     require_pair(model, space)
     require_likelihood("gaussian", None, observation)
@@ -53,6 +52,7 @@ def predict(
     if "model" in fitted:
         model = _as_fitted(model, space, fitted)
     if observation is not None:
+        _warn_of_another_hrf(observation, params, fitted.get("hrf"))
         return _predict_series(model, space, params, observation)
     table = parameter_table(model, params)
     values = torch.tensor(table.values.reshape(len(table), -1))
@@ -63,6 +63,21 @@ def predict(
     taken = {*predicted.dims, *predicted.coords}
     names = [name for name in space.names if space[name].ndim == 1 and name not in taken]
     return predicted.assign_coords({name: (STIMULUS, space[name]) for name in names})
+
+
+def _warn_of_another_hrf(observation: Observation, params: Any, fitted: str | None) -> None:
+    delay = observation.delay
+    if fitted not in (None, observation.hrf_name):
+        message = f"These parameters were fitted with the HRF {fitted}, not {observation.hrf_name}."
+    elif (
+        isinstance(delay, float)
+        and DELAY in params
+        and np.any(abs(as_numpy(params[DELAY]) - delay) > 1e-9)
+    ):
+        message = f"The parameters' own hrf_delay is used, not the observation's {delay:g}."
+    else:
+        return
+    warnings.warn(message, stacklevel=3)
 
 
 def _predict_series(
@@ -82,7 +97,11 @@ def _predict_series(
     stimulus = torch.arange(curve.stimuli) if stimulus is None else stimulus
     mapped = MappedCurve(curve, scan.designs(stimulus, delay_nodes(*span)).mT, span)
     coords = {TIME: scan.schedule.times, "run": (TIME, scan.schedule.run)}
-    return _responses(mapped, values, count + 1, table, TIME).assign_coords(coords)
+    return (
+        _responses(mapped, values, count + 1, table, TIME)
+        .assign_coords(coords)
+        .assign_attrs(t_r=scan.schedule.step)
+    )
 
 
 @torch.no_grad()

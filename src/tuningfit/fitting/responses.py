@@ -44,7 +44,7 @@ def as_data_array(responses: Any, axis: str) -> xr.DataArray:
     if isinstance(responses, xr.Dataset):
         raise TypeError(f"Pass one variable of this Dataset: one of {list(responses.data_vars)}.")
     if isinstance(responses, pd.DataFrame | pd.Series):
-        responses = _from_pandas(responses).rename({STIMULUS: axis})
+        responses = _from_pandas(responses, axis)
     if not isinstance(responses, xr.DataArray):
         values = as_numpy(responses)
         if values.ndim == 0:
@@ -78,16 +78,17 @@ def in_order(responses: xr.DataArray) -> xr.DataArray:
     return responses.transpose(..., REPEAT, STIMULUS)
 
 
-def _from_pandas(table: pd.DataFrame | pd.Series) -> xr.DataArray:
-    """Keep a table's labels: rows are units and columns are stimuli."""
+def _from_pandas(table: pd.DataFrame | pd.Series, axis: str) -> xr.DataArray:
+    """Keep a table's labels: rows are units, and columns are along ``axis``."""
     *rows, columns = table.axes
-    labelled = xr.DataArray(table.to_numpy(), dims=[*unit_dims(len(rows)), STIMULUS])
-    for index in rows:
-        named = isinstance(index.name, str)
-        labelled = labelled.assign_coords(unit=index.to_flat_index().to_numpy())
-        labelled = labelled.rename(unit=index.name) if named else labelled
-    levels = {n: (STIMULUS, columns.get_level_values(n).to_numpy()) for n in columns.names if n}
-    return labelled.assign_coords(levels or {STIMULUS: columns.to_numpy()})
+    if rows and rows[0].name == axis:
+        raise ValueError(f"This table looks transposed: {axis!r} goes along its columns. Use .T.")
+    units = {
+        i.name if isinstance(i.name, str) else "unit": i.to_flat_index().to_numpy() for i in rows
+    }
+    levels = {n: (axis, columns.get_level_values(n).to_numpy()) for n in columns.names if n}
+    coords = units | (levels or {axis: columns.to_flat_index().to_numpy()})
+    return xr.DataArray(table.to_numpy(), coords, [*units, axis])
 
 
 def _check_length(responses: xr.DataArray, stimuli: int) -> None:

@@ -14,14 +14,11 @@ from torch import Tensor
 from tuningfit._engine.estimate import Estimates, unfitted
 from tuningfit._engine.targets import Status
 from tuningfit.fitting.fitter import Fitter
+from tuningfit.fitting.warning import FitWarning
 from tuningfit.models import Model
 
 FORMAT_VERSION = 1
 _STATUS_NAMES = np.array([status.name.lower() for status in Status], dtype=object)
-
-
-class FitWarning(UserWarning):
-    """Some units could not be fitted, or did not converge. Their ``status`` says why."""
 
 
 def variable_names(model: Model) -> list[str]:
@@ -77,6 +74,7 @@ def describe_fit(fitter: Fitter) -> dict[str, Any]:
         "bounds": {name: [plain(b) for b in pair] for name, pair in fitter.bounds.pairs.items()},
         "space": repr(space),
         "observation": scan and repr(scan.observation),
+        "hrf": scan and scan.observation.hrf_name,
         "likelihood": fitter.measurements.likelihood,
         "weighted": fitter.measurements.weighted,
         "refine": options.refine,

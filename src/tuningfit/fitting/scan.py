@@ -11,6 +11,12 @@ from tuningfit._engine.targets import Observations
 from tuningfit.observation import Observation, Schedule, linked
 
 _KEPT_FRAMES = 32
+_SCREENED_UNITS, DELAY_UNITS = 4096, 128  # of which the most responsive give a shared delay
+
+
+def screened(units: int) -> np.ndarray:
+    """Return the evenly spaced units among which to look for responsive ones."""
+    return np.linspace(0, units - 1, min(units, _SCREENED_UNITS)).astype(int)
 
 
 class Scan:

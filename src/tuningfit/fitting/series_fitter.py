@@ -1,6 +1,7 @@
 """Fit time series: each model is seen through the observation, and the HRF's delay estimated."""
 
 import copy
+import warnings
 from dataclasses import replace
 from typing import Any, Self
 
@@ -18,11 +19,11 @@ from tuningfit._engine.targets import Observations, Status
 from tuningfit.fitting.fitter import Fitter, Selection
 from tuningfit.fitting.measurements import Measurements
 from tuningfit.fitting.options import Options
-from tuningfit.fitting.scan import Scan
+from tuningfit.fitting.scan import DELAY_UNITS, Scan, screened
+from tuningfit.fitting.warning import FitWarning
 from tuningfit.models import Model, Parameter
 from tuningfit.observation import DELAY, LONGEST_DELAY
 
-_SCREENED_UNITS, _DELAY_UNITS = 4096, 128
 _CLEAR_RESPONSE = 5.0  # the F that a unit needs to count towards the delay
 # Seconds by which units' true delays differ, and by which subjects' do.
 _UNIT_SPREAD, _SUBJECT_SPREAD = 0.3, 2.0
@@ -50,6 +51,10 @@ def with_delay(model: Model) -> Model:
 
     nonlinear = {**model.nonlinear, DELAY: Parameter(-LONGEST_DELAY, LONGEST_DELAY)}
     return replace(model, function=function, nonlinear=nonlinear)
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, FitWarning, stacklevel=5)
 
 
 class SeriesFitter(Fitter):
@@ -182,7 +187,7 @@ class SeriesFitter(Fitter):
             model = simpler
         free = SeriesFitter(model, self.measurements, options, "unit", **self._sizes)
         size = self.measurements.units.size
-        sample = np.linspace(0, size - 1, min(size, _SCREENED_UNITS)).astype(int)
+        sample = screened(size)
 
         def fitted(units: np.ndarray, **how: Any) -> list[np.ndarray]:
             batches = np.array_split(units, 1 + len(units) // free.batch_size)
@@ -191,19 +196,25 @@ class SeriesFitter(Fitter):
             columns = [(e.explained, e.values[row], e.stderr[row]) for e in parts]
             return [torch.cat(column).cpu().numpy() for column in zip(*columns, strict=True)]
 
-        if not size:
+        if not (size and model.weights):
             return 0.0
-        if size > _DELAY_UNITS:
+        if size > DELAY_UNITS:
             explained = np.nan_to_num(fitted(sample, quick=True, refiner=None)[0], nan=-np.inf)
-            sample = np.sort(sample[np.argsort(-explained, kind="stable")[:_DELAY_UNITS]])
+            sample = np.sort(sample[np.argsort(-explained, kind="stable")[:DELAY_UNITS]])
         explained, delays, errors = fitted(sample)
         clear = (explained > _CLEAR_RESPONSE * len(free.model.parameters)) & np.isfinite(errors)
         if not clear.any():
+            _warn(f"No unit responds clearly under {model.name}, so its hrf_delay stays at 0.")
             return 0.0
         order = np.argsort(delays[clear])
         delays, errors = delays[clear][order], errors[clear][order]
         weights = 1 / (errors**2 + _UNIT_SPREAD**2)
         median = np.interp(weights.sum() / 2, weights.cumsum() - weights / 2, delays)
+        if abs(median) > LONGEST_DELAY - 0.05:
+            _warn(
+                f"The HRF's delay is at its limit of {median:.0f} s. Check the onsets, t_r, and "
+                "whether volumes were dropped from the start."
+            )
         # Where the design cannot tell a delay from a shift in tuning, the canonical HRF stands.
         precision = (1 / np.maximum(errors, 1e-9) ** 2).sum()
         return float(median * precision / (precision + _SUBJECT_SPREAD**-2))

@@ -58,8 +58,12 @@ def simulate(
         With dims ``(*units, stimulus)``, or ``(*units, repeat, stimulus)``.
     """
     require_likelihood(likelihood, exposure, observation)
-    if not (-1 < autocorrelation < 1) or (autocorrelation and observation is None):
-        raise ValueError("autocorrelation is between -1 and 1, and needs an observation.")
+    if (
+        np.ndim(autocorrelation)
+        or not (-1 < autocorrelation < 1)
+        or (autocorrelation and observation is None)
+    ):
+        raise ValueError("autocorrelation is one number from -1 to 1, and needs an observation.")
     clean = predict(model, space, params, observation=observation)
     if repeats is not None:
         require_count("repeats", repeats)

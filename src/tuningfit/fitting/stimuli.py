@@ -79,8 +79,7 @@ def make_curve(
 ) -> Curve:
     tensors = [torch.tensor(feature, device=example.device) for feature in features]
     stimuli = len(features[0]) if features else len(space)
-    tabulated = model.outside is not None or any(term.outside for term in model.terms)
-    return Curve(model.bind(space), tensors, stimuli, example, free, tabulated)
+    return Curve(model.bind(space), tensors, stimuli, example, free, model.tabulated)
 
 
 def pooled_curve(

@@ -1,5 +1,6 @@
 """The BOLD signal as an observation of neural responses."""
 
+import zlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -64,7 +65,7 @@ class Bold(Observation):
         drift_order: int = 1,
         noise_model: str = "ar1",
     ) -> None:
-        if t_r is None or not 0 < t_r <= _LONGEST_T_R:
+        if isinstance(t_r, str | None) or not 0 < t_r <= _LONGEST_T_R:
             raise ValueError(f"t_r must be in seconds, above 0 and at most 30, not {t_r!r}.")
         if not 0 <= slice_time_ref <= 1:
             raise ValueError(f"slice_time_ref is a share of t_r, 0 to 1, not {slice_time_ref!r}.")
@@ -77,6 +78,8 @@ class Bold(Observation):
             )
         if drift_order % 1 or drift_order < 0:
             raise ValueError(f"drift_order must be a whole number, not {drift_order!r}.")
+        if drift_order != 1 and drift_model != "polynomial":
+            raise ValueError("drift_order needs drift_model='polynomial'.")
         if noise_model not in ("ar1", "ols"):
             raise ValueError(f"noise_model must be 'ar1' or 'ols', not {noise_model!r}.")
         self.t_r, self.slice_time_ref, self.noise_model = float(t_r), slice_time_ref, noise_model
@@ -94,6 +97,16 @@ class Bold(Observation):
     @property
     def autoregressive(self) -> bool:
         return self.noise_model == "ar1"
+
+    @property
+    def hrf_name(self) -> str:
+        if isinstance(self._kernel, np.ndarray):
+            return f"kernel {zlib.crc32(self._kernel.tobytes()):08x}"
+        return (
+            self.hrf.lower()
+            if isinstance(self.hrf, str)
+            else getattr(self.hrf, "__name__", "function")
+        )
 
     def schedule(self, space: Space, series: xr.DataArray | None = None) -> Schedule:
         runs = self._runs_for(space, series)
@@ -118,12 +131,12 @@ class Bold(Observation):
             return np.vstack([self._convolved(*part, count, delay) for part in parts])
 
         times = (np.arange(sum(runs)) + self.slice_time_ref) * self.t_r
-        return Schedule(runs, times, side_by_side(blocks), design)
+        return Schedule(runs, times, self.t_r, side_by_side(blocks), design)
 
     def _run_lengths(self, runs: Any) -> list[int] | None:
         if runs is not None:
-            runs = np.atleast_1d(runs)
-            if runs.ndim > 1 or runs.dtype.kind not in "iu" or not runs.size or runs.min() < 1:
+            runs = np.asarray(runs)
+            if runs.ndim != 1 or runs.dtype.kind not in "iu" or not runs.size or runs.min() < 1:
                 raise ValueError("runs is each run's number of volumes, such as [224, 224].")
             runs = runs.tolist()
         rows = self.confounds and [len(table) for table in self.confounds]
@@ -146,7 +159,8 @@ class Bold(Observation):
         if len(space) != entries:
             raise ValueError(
                 f"The space has {len(space)} entries, but needs one for each of the {entries} "
-                f"{'rows of events' if self.events else 'volumes'}. NaN marks a blank."
+                f"{'rows of events' if self.events else 'volumes'}. NaN marks a blank, and runs "
+                "with the same stimuli each need their own copy."
             )
         if series is None:
             return runs
@@ -170,6 +184,11 @@ class Bold(Observation):
 
     def _drives(self, space: Space, runs: list[int]) -> list[Events]:
         timing = isinstance(space, Timing)
+        if not timing and "duration" in space and "period" in space:
+            raise ValueError(
+                "This space has a duration and a period, but is not a spaces.Timing, so its events "
+                "would not be counted. Make it one, or rename a feature that means something else."
+            )
         if not self.events:
             # A timing volume holds 1 / period events a second.
             heights = 1 / space["period"] if timing else np.ones(len(space))
@@ -182,15 +201,16 @@ class Bold(Observation):
         for number, (table, volumes) in enumerate(zip(self.events, runs, strict=True), start=1):
             onset, duration = table["onset"].to_numpy(), table["duration"].to_numpy()
             length = volumes * self.t_r
-            if len(table) and max(onset.max(), duration.max()) > length + _OVERRUN:
+            if (
+                len(table)
+                and not -LENGTH < onset.min() <= (onset + duration).max() < length + _OVERRUN
+            ):
                 raise ValueError(
-                    f"Run {number} lasts {length:g} s, but its events reach "
-                    f"{(onset + duration).max():g}. Times must be in seconds from the run's first "
-                    "volume, not milliseconds."
+                    f"Run {number} lasts {length:g} s, but its events run from {onset.min():g} to "
+                    f"{(onset + duration).max():g}. Onsets and durations must be in seconds from "
+                    "the run's first volume, not milliseconds."
                 )
             height = np.ones(len(table)) * np.asarray(table.get("modulation", 1), dtype=float)
-            if not np.isfinite(height).all():
-                raise ValueError(f"Run {number} has an event whose modulation is not a number.")
             if timing:  # an impulse at each offset
                 onset, duration = onset + duration, np.zeros(len(table))
             if isinstance(self._kernel, np.ndarray):  # where an impulse counts as one volume
@@ -203,6 +223,8 @@ class Bold(Observation):
     ) -> np.ndarray:
         """Return one run's signal (volume, distinct stimulus)."""
         kernel, total = self._kernel, np.zeros((count, volumes))
+        if not np.isfinite(events.height[stimulus >= 0]).all():
+            raise ValueError("An event that is not a blank has a modulation that is not a number.")
         reach = len(kernel) * self.t_r if isinstance(kernel, np.ndarray) else LENGTH
         shown = np.flatnonzero(stimulus >= 0)
         for first in range(0, len(shown), _EVENTS_AT_ONCE):
@@ -219,13 +241,12 @@ class Bold(Observation):
         return total.T
 
     def __repr__(self) -> str:
-        hrf = self.hrf if isinstance(self.hrf, str) else getattr(self.hrf, "__name__", "kernel")
         shown = {
             "t_r": self.t_r,
             "runs": self.runs,
             "events": self.events and [len(table) for table in self.events],
             "confounds": self.confounds and [table.shape[1] for table in self.confounds],
-            "hrf": hrf,
+            "hrf": self.hrf_name,
             "hrf_delay": self._delay if np.ndim(self._delay) == 0 else "per unit",
             "slice_time_ref": self.slice_time_ref,
             "drift_model": self.drift_model,
@@ -239,7 +260,8 @@ class Bold(Observation):
 def _per_run(tables: Any, read: Callable[[Any], Any]) -> list[Any] | None:
     if tables is None:
         return None
-    return [read(table) for table in (tables if isinstance(tables, list | tuple) else [tables])]
+    several = isinstance(tables, list | tuple) or getattr(tables, "ndim", 0) == 3
+    return [read(table) for table in (tables if several else [tables])]
 
 
 def _kernel(hrf: Any) -> ContinuousHrf | np.ndarray:

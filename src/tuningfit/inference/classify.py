@@ -19,7 +19,7 @@ from tuningfit.inference.halves import split_repeats
 from tuningfit.inference.reversals import Evidence, Reversals, Split
 from tuningfit.inference.series_halves import SeriesSplitter, design_glms
 from tuningfit.observation import DELAY, Observation
-from tuningfit.spaces import Space
+from tuningfit.spaces import Space, VisualField
 
 MOST_STIMULI = 2500
 _LEAST_STIMULI = 3
@@ -114,6 +114,8 @@ def classify(
 
 
 def _feature_names(space: Space, features: str | Sequence[str] | None) -> list[str]:
+    if isinstance(space, VisualField):
+        raise TypeError("Apertures have no order to rise or fall in. Use compare on pRF models.")
     names = [features] if isinstance(features, str) else list(features or space.names)
     if len(names) > 2 or not all(name in space and space[name].ndim == 1 for name in names):
         raise ValueError(

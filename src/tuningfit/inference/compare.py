@@ -22,7 +22,7 @@ from tuningfit.inference.folds import Design, Fold
 from tuningfit.inference.scores import Scorer
 from tuningfit.inference.series_scores import SeriesScorer
 from tuningfit.models import Model
-from tuningfit.observation import Observation
+from tuningfit.observation import DELAY, Observation
 from tuningfit.spaces import Space
 
 VERDICTS = ("constant", "undecided")
@@ -58,7 +58,7 @@ def compare(
     cv : splitter, optional
         One from `tuningfit.cv`, one of scikit-learn's, or pairs of (train, test) indices along
         ``stimulus``. By default `~cv.Halves` if stimuli repeat, and otherwise `~cv.KFold`;
-        for time series, odd and even runs, or the quarters of a single one.
+        for time series, odd and even runs, or blocks of a single one.
     groups : str or array_like, optional
         For scikit-learn's group splitters: a label per stimulus, or the name of a coordinate.
     rescale : bool
@@ -177,12 +177,14 @@ def _scorer_maker(fitters: Sequence[Fitter]) -> Callable[[Observations], Scorer]
     first = fitters[0]
     if not isinstance(first, SeriesFitter):
         return partial(Scorer, models=len(fitters), poisson=first.poisson)
+    if DELAY in first.model.parameters:
+        return partial(SeriesScorer, models=len(fitters), scan=first.scan, glms=None)
     space = first.measurements.space
     places = distinct_stimuli(feature_values(space.names, space, blanks=True))[1]
     stimulus = torch.tensor(
         np.arange(len(space)) if places is None else places, device=first.device
     )
-    delay = float(np.median([sum(f.delays) / 2 for f in fitters if isinstance(f, SeriesFitter)]))
+    delay = float(np.median([f.delays[0] for f in fitters if isinstance(f, SeriesFitter)]))
     glms = glms_for(first.scan.designs(stimulus, [delay])[0])
     return partial(SeriesScorer, models=len(fitters), scan=first.scan, glms=glms)
 

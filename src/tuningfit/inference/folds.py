@@ -9,12 +9,12 @@ import torch
 from torch import Tensor
 
 from tuningfit._engine.targets import Observations
-from tuningfit.cv import Halves, KFold, LeaveOneOut, Splitter
+from tuningfit.cv import Halves, KFold, Splitter
 from tuningfit.fitting.measurements import Measurements
 from tuningfit.fitting.responses import REPEAT, STIMULUS
 from tuningfit.fitting.stimuli import distinct_stimuli, feature_values
 
-_BLOCKS = 4  # of a run
+_BLOCK_SAMPLES, _BLOCK_FOLDS = 12, 4
 
 
 class Fold(NamedTuple):
@@ -70,7 +70,7 @@ class Design:
         if self.repeated:
             return Halves()
         if scan := self.measurements.scan:
-            return Halves("run") if len(scan.schedule.runs) > 1 else LeaveOneOut("block")
+            return Halves("run") if len(scan.schedule.runs) > 1 else KFold(_BLOCK_FOLDS, "block")
         return KFold(max(2, min(5, self.stimulus.max() + 1)))
 
     def folds(self, cv: Any, groups: Any = None) -> list[Fold]:
@@ -100,10 +100,10 @@ class Design:
         if (codes < 0).any():
             raise ValueError(f"{splitter.over!r} is missing for some observations.")
         if splitter.over == REPEAT and not self.repeated:
+            other = "LeaveOneOut('run')" if self.measurements.scan else "KFold(5)"
             raise ValueError(
                 "Holding out repeats needs at least 2 of each stimulus, in a 'repeat' dim or "
-                "listed in the space, but most have 1. Hold out stimuli or runs instead, with "
-                "cv.KFold(5) or cv.LeaveOneOut('run')."
+                f"listed in the space, but most have 1. Use cv=cv.{other} instead."
             )
         if len(names) < 2:
             raise ValueError(f"Holding out by {splitter.over!r} needs at least 2 values, not 1.")
@@ -118,11 +118,11 @@ class Design:
         if scan and name not in {*coords, REPEAT} - {STIMULUS}:
             if name not in ("run", "block"):
                 raise ValueError(
-                    f"Hold out time series by 'run', 'repeat', 'block' (a quarter of a run) or a "
+                    f"Hold out time series by 'run', 'repeat', 'block' (of 12 samples) or a "
                     f"coordinate, not by {name!r}: neighbouring samples share their noise."
                 )
-            blocks = [np.arange(length) * _BLOCKS // length for length in scan.schedule.runs]
-            labels = scan.schedule.run if name == "run" else np.concatenate(blocks)
+            size = max(1, min(_BLOCK_SAMPLES, scan.volumes // _BLOCK_FOLDS))
+            labels = scan.schedule.run if name == "run" else np.arange(scan.volumes) // size
         elif name == STIMULUS:
             labels = self.stimulus
         elif name == REPEAT and data.sizes[REPEAT] > 1:

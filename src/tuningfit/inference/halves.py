@@ -45,7 +45,7 @@ def split_repeats(observations: Observations, stimulus: Tensor, stimuli: int) ->
     between = totals.sign().sum(1) - 1
     ratio = (overall.square() * totals).sum(1) / between / pooled.clamp(min=_LEAST_NOISE**2)
     uneven = fdtrc(*(part.cpu().numpy() for part in (between, freedom.sum(0), ratio)))
-    return Split(means, precision, uneven, test)
+    return Split(means, precision, pooled, uneven, test)
 
 
 def _count_repeats(seen: Tensor, stimulus: Tensor) -> Tensor:

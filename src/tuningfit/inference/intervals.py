@@ -40,7 +40,7 @@ def intervals(
     # A derived value has no bounds, but its draws show where it can lie.
     ends[:, count:].clamp_(*_hull(_extremes(draws[count:]), estimates[count:]))
     ends.clamp_(lower, upper)
-    vague = flat | (_share_of_bounds(fitter, *ends, lower, upper) > 0.5)
+    vague = flat | (_share_of_bounds(fitter, ends, lower, upper) > 0.5)
     vague[:count] |= found.unidentified
 
     # Refits of a spurious peak stay near it, so what is vague may be anywhere, or absent.
@@ -144,11 +144,9 @@ def _with_derived(fitter: Fitter, values: Tensor) -> Tensor:
     return torch.stack([*named.values(), *derived]).view(-1, *values.shape[1:])
 
 
-def _share_of_bounds(
-    fitter: Fitter, low: Tensor, high: Tensor, lower: Tensor, upper: Tensor
-) -> Tensor:
+def _share_of_bounds(fitter: Fitter, ends: Tensor, lower: Tensor, upper: Tensor) -> Tensor:
     """Return how much of its bounds each interval spans, on a log scale where there is one."""
-    ends = torch.stack([low, high, lower, upper])
+    ends = torch.stack([*ends, lower, upper])
     for row, (name, kind) in enumerate(fitter.model.nonlinear.items()):
         if kind.scale == "log":
             knee = (fitter.bounds.log_floor(name) - lower[row]).clamp(min=0)

@@ -14,12 +14,15 @@ from tuningfit.fitting.fitter import Fitter
 from tuningfit.fitting.measurements import Likelihood, Measurements
 from tuningfit.fitting.options import Options, fit_options, require_count
 from tuningfit.fitting.predict import parameter_table
-from tuningfit.fitting.results import FitWarning, stamped
+from tuningfit.fitting.results import stamped
+from tuningfit.fitting.series_fitter import SeriesFitter
 from tuningfit.fitting.simulate import Rng, simulate
 from tuningfit.fitting.stimuli import require_space
 from tuningfit.fitting.symmetry import align, difference
+from tuningfit.fitting.warning import FitWarning
 from tuningfit.inference.compare import VERDICTS, compare, require_models
 from tuningfit.models import Model
+from tuningfit.observation import Observation
 from tuningfit.spaces import Space
 
 _MARGIN = 0.1  # of each parameter's range, which drawn units keep from its bounds
@@ -31,7 +34,9 @@ def recovery(
     models: Model | Mapping[str, Model],
     space: Space,
     *,
+    observation: Observation | None = None,
     noise: Any = 0.0,
+    autocorrelation: float = 0.0,
     params: Mapping[str, Any] | None = None,
     peak: float = 1.0,
     repeats: int = 2,
@@ -50,7 +55,7 @@ def recovery(
         One model, or several by name.
     space : Space
         The stimuli that you plan to show.
-    noise, repeats, likelihood, exposure
+    observation, noise, autocorrelation, repeats, likelihood, exposure
         As in `simulate`.
     params : mapping, optional
         The true parameters, as `simulate` takes them, and under each model's name if there are
@@ -87,12 +92,19 @@ def recovery(
         raise ValueError(f"params must be keyed by the models {list(models)}, but has {unknown}.")
     if likelihood == "gaussian" and not np.any(noise):
         raise ValueError("Give noise=, the SD that you expect in one observation.")
-    generator, counts = np.random.default_rng(rng), {"likelihood": likelihood, "exposure": exposure}
-    layout = Measurements(space, np.zeros((units, len(space))), likelihood)
+    generator = np.random.default_rng(rng)
+    measured = {"observation": observation, "likelihood": likelihood, "exposure": exposure}
+    samples = len(space) if observation is None else len(observation.schedule(space).times)
+    layout = Measurements(space, np.zeros((units, samples)), likelihood, observation=observation)
+    on_cpu = Options(device="cpu")
     verdicts = list(dict.fromkeys([*models, *VERDICTS]))
     reports = []
     for name, model in models.items():
-        fitter = Fitter(model, layout, Options(device="cpu"))
+        fitter = (
+            SeriesFitter(model, layout, on_cpu, None)
+            if observation
+            else Fitter(model, layout, on_cpu)
+        )
         if params is not None and name in params:
             table = parameter_table(model, params[name]).values.reshape(len(model.parameters), -1)
             table = table[:, np.isfinite(table).all(0)]
@@ -101,11 +113,18 @@ def recovery(
             truth = _draw(fitter, peak, generator)
         named = dict(zip(model.parameters, truth, strict=True))
         responses = simulate(
-            model, space, named, noise=noise, repeats=repeats, rng=generator, **counts
+            model,
+            space,
+            named,
+            noise=noise,
+            autocorrelation=autocorrelation,
+            repeats=repeats,
+            rng=generator,
+            **measured,
         )
         with warnings.catch_warnings(action="ignore", category=FitWarning):  # `failed` says it
-            result = fit(model, space, responses, **counts, **options)
-            best = compare(models, space, responses, cv=cv, **counts, **options).best.values
+            result = fit(model, space, responses, **measured, **options)
+            best = compare(models, space, responses, cv=cv, **measured, **options).best.values
         confusion = xr.DataArray([np.mean(best == v) for v in verdicts], {"best": verdicts})
         reports.append(_report(fitter, truth, result).assign(confusion=confusion))
     order = list(dict.fromkeys(name for report in reports for name in report.parameter.values))

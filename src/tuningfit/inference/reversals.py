@@ -24,6 +24,7 @@ class Split(NamedTuple):
 
     means: Tensor  # (2, stimulus, unit)
     weights: Tensor  # likewise; 0 in both halves where either has no observation
+    noise: Tensor  # (unit,): a mean's variance at weight 1, or 0 if they are smooth already
     uneven: np.ndarray  # (unit,): the p-value of an F test for any differences among stimuli
     # Tests contrasts (n, stimulus, unit) on one half. Returns (3, n, unit): z-scores if noise may
     # differ by stimulus, z-scores if it does not, and the latter's t.
@@ -68,7 +69,7 @@ class Reversals:
         from scipy.special import ndtr, ndtri
 
         usable = halves.weights[0] > 0
-        smooth = self._smoothed(halves.means.float(), halves.weights.float())
+        smooth = self._smoothed(halves.means.float(), halves.weights.float(), halves.noise.float())
         smooth.masked_fill_(~usable, torch.nan)
         scores, falls = [], []
         for train, test in ((0, 1), (1, 0)):
@@ -90,19 +91,17 @@ class Reversals:
         against = z[1:] if self.ways.any() else np.stack([responsive] * 2)
         return Evidence(responsive, t[0], against, *depths.transpose(0, 1).cpu().numpy())
 
-    def _smoothed(self, means: Tensor, weights: Tensor) -> Tensor:
-        """Smooth each half with the width that best predicts each stimulus from the others."""
-        weights = weights / weights.amax(1, keepdim=True)
+    def _smoothed(self, means: Tensor, weights: Tensor, noise: Tensor) -> Tensor:
+        """Smooth each half, or not, to give the least error by Stein's unbiased estimate."""
         weighted = means * weights
-        best, least = means, torch.full_like(means[:, :1], torch.inf)
+        best, least = means.clone(), 2 * noise * weights.sign().sum(1, keepdim=True)
         for width in self._widths:
             kernel = torch.exp((self.distances / width).square().clamp(max=80) / -2)
-            kernel.fill_diagonal_(0)
-            sums, totals = kernel @ weighted, kernel @ weights
-            error = ((means - sums / totals).square() * weights).sum(1, keepdim=True)
-            best = torch.where(error < least, (sums + weighted) / (totals + weights), best)
-            least = torch.fmin(least, error)
-        return best.clone()
+            totals = kernel @ weights
+            smooth = kernel @ weighted / totals
+            risk = (((means - smooth).square() + 2 * noise / totals) * weights).sum(1, keepdim=True)
+            best, least = torch.where(risk < least, smooth, best), least.fmin(risk)
+        return best
 
     def _nominate(self, train: Tensor, test: Tensor, pairs: Tensor) -> tuple[Tensor, Tensor]:
         """Return a way's and its opposite's contrast, and its worst pair's fall in both halves."""

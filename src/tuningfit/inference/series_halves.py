@@ -18,16 +18,15 @@ from tuningfit._engine.frame import Frame, orthonormal
 from tuningfit._engine.glm import LEAST_FREEDOM, Glm, Glms, glms_for
 from tuningfit._engine.targets import Observations
 from tuningfit.fitting.measurements import Measurements
-from tuningfit.fitting.scan import Scan
+from tuningfit.fitting.scan import DELAY_UNITS, Scan, screened
 from tuningfit.inference.halves import z_score
 from tuningfit.inference.reversals import Split
 from tuningfit.observation import LONGEST_DELAY
 
-_LEAST_NOISE = 1e-5  # as a share of the series' spread, to stay clear of rounding
+_LEAST_NOISE = 0.25  # of the series' SD: no HRF is right enough to trust finer detail
 _CORRELATION_COST = 5  # an estimated correlation divides the degrees of freedom by about this
 _PRIOR_LENGTH = 1.0
 _BROAD_PATTERNS = 8
-_SCREENED_UNITS, _DELAY_UNITS = 2048, 128
 
 
 def design_glms(measurements: Measurements, scan: Scan, stimulus: Tensor) -> tuple[Glms, float]:
@@ -35,7 +34,9 @@ def design_glms(measurements: Measurements, scan: Scan, stimulus: Tensor) -> tup
     delay: Any = scan.observation.delay
     if isinstance(delay, str):
         delay = _best_delay(measurements, scan, stimulus) if measurements.units.size else 0.0
-    delay = 0.0 if delay is None else float(np.nanmedian(delay))
+    if np.ndim(delay):
+        raise ValueError("classify takes one hrf_delay for all units, such as their median.")
+    delay = delay or 0.0
     glms = glms_for(scan.designs(stimulus, [delay])[0])
     frame, _ = next(scan.frames(stimulus.new_ones(1, measurements.observations).double()))
     if glms(frame).freedom < LEAST_FREEDOM:
@@ -47,8 +48,7 @@ def design_glms(measurements: Measurements, scan: Scan, stimulus: Tensor) -> tup
 
 
 def _best_delay(measurements: Measurements, scan: Scan, stimulus: Tensor) -> float:
-    size = measurements.units.size
-    sample = np.linspace(0, size - 1, min(size, _SCREENED_UNITS)).astype(int)
+    sample = screened(measurements.units.size)
     values, weights = scan.series(Observations(*measurements.take(sample, stimulus.device), None))
     frame, units = max(scan.frames(weights), key=lambda pair: len(pair[1]) * pair[0].count)
     cleaned = functional.normalize(frame.clean(values[units]), dim=1, eps=1e-300)
@@ -56,10 +56,16 @@ def _best_delay(measurements: Measurements, scan: Scan, stimulus: Tensor) -> flo
     delays = np.linspace(-LONGEST_DELAY, LONGEST_DELAY, 25).tolist()
     glms = (glms_for(design)(frame) for design in scan.designs(stimulus, delays))
     misfits = torch.stack([glm.residuals(cleaned).square().sum(1) for glm in glms]).clamp(min=1e-12)
-    responsive = misfits.amin(0).argsort()[:_DELAY_UNITS]
+    responsive = misfits.amin(0).argsort()[:DELAY_UNITS]
     # A weak prior, for data that do not tell.
     costs = misfits[:, responsive].log().sum(1) * frame.freedom + misfits.new_tensor(delays) ** 2
-    return delays[int(costs.argmin())]
+    best = int(costs.argmin())
+    if best in (0, len(delays) - 1):
+        return delays[best]
+    before, least, after = costs[best - 1 : best + 2].tolist()
+    return delays[best] + (delays[1] - delays[0]) * (before - after) / (
+        2 * (before + after - 2 * least)
+    )
 
 
 class SeriesSplitter:
@@ -88,7 +94,7 @@ class SeriesSplitter:
             scores, noise, fresh = _scores(glm, courses, cleaned)
             spare = glm.freedom / (1 if frame.white else _CORRELATION_COST)
             ratio = (scores**2 / noise)[:_BROAD_PATTERNS].mean(0).cpu().numpy()
-            uneven[some.cpu()] = fdtrc(min(_BROAD_PATTERNS, len(scores)), spare, ratio)
+            uneven[some.cpu().numpy()] = fdtrc(min(_BROAD_PATTERNS, len(scores)), spare, ratio)
             halves = torch.stack([scores + fresh, scores - fresh])
             sizes, doubt = _posterior(halves, 2 * noise, gains[:, None])
             means[..., some], freedom[some] = shapes @ sizes, spare
@@ -104,7 +110,7 @@ class SeriesSplitter:
             z = z_score(t, freedom)
             return np.stack([z, z, t.cpu().numpy()])
 
-        return Split(means, precision, uneven, test)
+        return Split(means, precision, series.new_zeros(units), uneven, test)
 
     def _decompose(self, frame: Frame) -> tuple[Tensor, Tensor, Tensor]:
         """Return independent patterns' time courses, gains, and shapes over the stimuli."""

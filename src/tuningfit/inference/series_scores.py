@@ -1,4 +1,4 @@
-"""Score predicted time series, once each test fold's own nuisance terms are gone from both."""
+"""Score predicted time series, once each run's nuisance terms are gone from them and the data."""
 
 import torch
 from torch import Tensor
@@ -14,9 +14,11 @@ _GROUP = 8  # samples, beyond which noise is taken as independent
 
 
 class SeriesScorer(Scorer):
-    """``glms`` has the design that spans what any tuning could give. A constant scores 0."""
+    """``glms`` spans what any tuning could give, if units share an HRF. A constant scores 0."""
 
-    def __init__(self, observations: Observations, models: int, scan: Scan, glms: Glms) -> None:
+    def __init__(
+        self, observations: Observations, models: int, scan: Scan, glms: Glms | None
+    ) -> None:
         self.scan, self.glms = scan, glms
         super().__init__(observations, models, poisson=False)
 
@@ -24,10 +26,11 @@ class SeriesScorer(Scorer):
         test = self.values.new_tensor(fold.test).flatten()
         shown = torch.stack(predictions).masked_fill(constant[..., None], 0.0)
         shown = shown.repeat(1, 1, self.shape[1])
-        for frame, units in self.scan.frames(self.weights * test):
-            values, weight = frame.clean(self.values[units]), frame.exposure / max(1, frame.count)
+        for frame, units in self.scan.frames(self.weights):
+            values = frame.clean(self.values[units]) * test
+            weight = frame.exposure / max(1, frame.count)
             for losses, predicted in zip(self.losses, shown[:, units], strict=False):
-                predicted = frame.clean(predicted)
+                predicted = frame.clean(predicted) * test
                 if rescale:
                     gain = (predicted * values).sum(1) / predicted.square().sum(1)
                     predicted *= gain.nan_to_num(0.0).clamp(min=0)[:, None]
@@ -37,6 +40,8 @@ class SeriesScorer(Scorer):
 
     def ceiling(self) -> Tensor:
         share = torch.full_like(self.total, torch.nan)
+        if self.glms is None:
+            return share
         for frame, units in self.scan.frames(self.weights):
             glm = self.glms(frame)
             if glm.freedom >= LEAST_FREEDOM:

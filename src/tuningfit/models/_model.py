@@ -45,6 +45,7 @@ class Model:
     exchanges: tuple[Exchange, ...] = ()
     terms: tuple["Model", ...] = ()  # of a sum
     simpler: Simpler | None = None
+    tabulated: bool = False  # float32 comes from tables, as in `overlap`
     outside: Callable[[Space, Mapping[str, Tensor]], Tensor] | None = None  # flags, by parameters
 
     @property

@@ -211,7 +211,7 @@ def _located(
         polar_angle=Angle(polar_angle, cycle=360.0),
     )
     nested = Simpler(simpler, starts) if simpler and starts else None
-    return replace(model, simpler=nested, outside=_outside)
+    return replace(model, simpler=nested, tabulated=True, outside=_outside)
 
 
 def _outside(space: Space, fitted: Mapping[str, Tensor]) -> Tensor:

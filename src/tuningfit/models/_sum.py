@@ -73,6 +73,7 @@ def Sum(*models: Model) -> Model:
             for exchange in model.exchanges
         ),
         terms=models,
+        tabulated=any(model.tabulated for model in models),
     )
 
 

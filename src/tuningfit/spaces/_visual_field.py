@@ -46,6 +46,11 @@ class VisualField(Space):
             raise ValueError("apertures cannot be negative, or NaN in part of a frame. 0 is blank.")
         if not frames.any():
             raise ValueError("Every aperture is blank. Stimulated pixels have to be above 0.")
+        if 0 < frames.min() < frames.max() and np.mean(frames == frames.min()) > 0.5:
+            raise ValueError(
+                f"Most pixels are {frames.min():g}, which looks like a grey ground. Blank pixels "
+                "have to be 0, so subtract it."
+            )
         frames /= max(1.0, frames.max())
         frames.flags.writeable = False
 
