@@ -111,8 +111,3 @@ def test_fitting_imports_nothing_heavy(pytestconfig):
 def test_progress_is_shown_on_request(capsys):
     tfit.fit(MODEL, SPACE, bells(3), progress=True)
     assert "3/3" in capsys.readouterr().err
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-def test_cuda_agrees_with_the_cpu():
-    np.testing.assert_allclose(*(timing_r2(UNITS, device=d) for d in ("cuda", "cpu")), atol=1e-5)

@@ -6,12 +6,12 @@ import torch
 
 _CPU_BUDGET = 10**9
 # Sizes beyond which work gets no faster. On CPUs, temporaries should stay in cache.
-_MOST_ELEMENTS = {"cpu": 2**20, "cuda": 2**26}
-_MOST_UNITS = {"cpu": 2**14, "cuda": 2**19}
+_MOST_ELEMENTS = {"cpu": 2**20, "cuda": 2**27}
+_MOST_UNITS = {"cpu": 2**14, "cuda": 2**20}
 _LEAST_ELEMENTS = 2**15
 _SET_UP_BYTES = 48 * 10**6  # building the largest grid
 _BYTES_PER_ELEMENT = 64
-_HEADROOM = 2  # allocators keep freed memory
+_HEADROOM = {"cpu": 2, "cuda": 1}  # a CPU's allocator keeps freed memory
 
 
 @dataclass(frozen=True)
@@ -36,8 +36,8 @@ def plan(
     hold the temporaries of this many ``models``.
     """
     kind = "cuda" if device.type == "cuda" else "cpu"
-    per_problem = _HEADROOM * 8 * (10 * (parameters + 1) ** 2 + 200)
-    per_unit = _HEADROOM * 8 * (int(copies * observations) + 6 * stimuli) + per_problem
+    per_problem = _HEADROOM[kind] * 8 * (10 * (parameters + 1) ** 2 + 200)
+    per_unit = _HEADROOM[kind] * 8 * (int(copies * observations) + 6 * stimuli) + per_problem
     least_elements = max(_LEAST_ELEMENTS, stimuli * (parameters + 2))
     per_element = _BYTES_PER_ELEMENT * models
     least = _SET_UP_BYTES + per_element * least_elements + per_unit + 64 * per_problem

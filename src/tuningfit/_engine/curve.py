@@ -71,9 +71,10 @@ class Curve:
     def response(self, parameters: Tensor, linear: Tensor, block: int | None = None) -> Tensor:
         """Return (unit, stimulus) for the weights and baseline in ``linear`` (linear, unit).
 
-        It works on ``block`` units at a time, by default as many as stay in cache.
+        It works on ``block`` units at a time, by default as many as stay in a CPU's cache.
         """
-        block = block or max(1, _CACHED_ELEMENTS // self.stimuli)
+        share = 0 if parameters.is_cpu else parameters.shape[1] // 4
+        block = block or max(1, _CACHED_ELEMENTS // self.stimuli, share)
         response = linear[-1, :, None].repeat(1, self.stimuli)
         for first in range(0, len(response), block):
             units = slice(first, first + block)

@@ -125,7 +125,7 @@ class _Tables:
             if kind == len(_WINDOWS):
                 found[units] = _exact(self.frames, [part[units] for part in shape], sloped)
                 continue
-            for some in units.split(_BLOCK_ELEMENTS // (4 * _WINDOWS[kind] ** 2)):
+            for some in units.split(_room(self.frames, level) // (4 * _WINDOWS[kind] ** 2)):
                 parts = [part[some] for part in shape]
                 found[some] = self._look_up(parts, level[some], _WINDOWS[kind], sloped)
         return found
@@ -149,6 +149,11 @@ class _Tables:
             per_sample_weights=weights.view(-1, window**2),
         )
         return sums.view(*weights.shape[:2], -1)
+
+
+def _room(frames: Tensor, units: Tensor) -> int:
+    """Return the size of temporaries: a CPU's cache, or what the caller's budget allowed for."""
+    return _BLOCK_ELEMENTS if frames.is_cpu else max(_BLOCK_ELEMENTS, 5 * len(units) * len(frames))
 
 
 def _count(count: int, like: Tensor) -> Tensor:
@@ -196,7 +201,8 @@ def _kernels(down: Tensor, across: Tensor, spread: Sequence[Tensor], sloped: boo
 def _exact(frames: Tensor, shape: Sequence[Tensor], sloped: bool) -> Tensor:
     count, rows, columns = frames.shape
     is_round = len(shape) == 3
-    block = max(1, _BLOCK_ELEMENTS // ((1 + 2 * sloped) * rows * max(count * is_round, columns)))
+    each = (1 + 2 * sloped) * rows * max(count * is_round, columns)
+    block = max(1, _room(frames, shape[0]) // each)
     parts = []
     for x, y, *spread in zip(*(part.split(block) for part in shape), strict=True):
         down, across = _count(rows, y) - y[:, None], _count(columns, x) - x[:, None]

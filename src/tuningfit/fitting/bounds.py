@@ -58,12 +58,13 @@ class Bounds:
 
     def batch(self, batch: np.ndarray, device: torch.device) -> tuple[Tensor, Tensor]:
         """Return all lower and upper bounds as (parameter, unit), or (parameter, 1) if shared."""
-        sides = [
-            [self.units.take(bound, batch) if bound.ndim else np.array([bound]) for bound in side]
+        cpu = torch.device("cpu")
+        rows = [
+            self.units.take(bound, batch, cpu) if bound.ndim else torch.tensor(bound[None])
             for side in zip(*self.pairs.values(), strict=True)
+            for bound in side
         ]
-        stacked = np.stack(np.broadcast_arrays(*sides[0], *sides[1]))
-        lower, upper = torch.tensor(stacked, device=device).chunk(2)
+        lower, upper = torch.stack(torch.broadcast_tensors(*rows)).to(device).chunk(2)
         return lower, upper
 
     @property

@@ -81,7 +81,7 @@ class Measurements:
 
     def take(self, batch: np.ndarray, device: torch.device) -> tuple[Tensor, Tensor | None]:
         """Return values (unit, repeat, presentation) and weights, with one row if all share it."""
-        values = torch.from_numpy(self.units.take(self._values, batch)).to(device)
+        values = self.units.take(self._values, batch, device)
         weights, exposure = (self._take(a, batch, device) for a in (self._weights, self._exposure))
         if exposure is None:
             return values, weights
@@ -97,7 +97,7 @@ class Measurements:
         if array is None:
             return None
         shared = not any(array.strides[:-2])
-        taken = torch.from_numpy(self.units.take(array, batch[:1] if shared else batch)).to(device)
+        taken = self.units.take(array, batch[:1] if shared else batch, device)
         return taken if array is self._exposure else taken.nan_to_num(0.0)
 
     def _like_data(self, what: str, values: Any, responses: Any) -> np.ndarray | None:

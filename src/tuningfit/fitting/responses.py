@@ -162,19 +162,24 @@ class Units:
         for start in range(0, self.size, size):
             yield np.arange(start, min(start + size, self.size))
 
-    def take(self, array: np.ndarray, batch: np.ndarray) -> np.ndarray:
-        """Copy a batch from an array that starts with the unit axes, as native float64."""
-        if not self.shape:
-            return np.ascontiguousarray(array[None][batch], dtype=np.float64)
-        return np.ascontiguousarray(array[np.unravel_index(batch, self.shape)], dtype=np.float64)
+    def take(self, array: np.ndarray, batch: np.ndarray, device: torch.device) -> torch.Tensor:
+        """Copy a batch from an array that starts with the unit axes, as float64."""
+        if len(self.shape) == 1 and len(batch) and (np.diff(batch) == 1).all():
+            taken = array[batch[0] : batch[-1] + 1]  # a copy would take longer than a GPU's fit
+        else:
+            taken = array[np.unravel_index(batch, self.shape)] if self.shape else array[None][batch]
+        single = taken.dtype == np.float32
+        native = np.require(taken, np.float32 if single else np.float64, "CA")
+        return torch.tensor(native.ravel(), device=device).view(native.shape).double()
 
     def dataset(self, variables: Mapping[str, np.ndarray], **leading: Any) -> xr.Dataset:
         """Label flat arrays (unit,), and those with the one ``leading`` dim in front."""
         self.require_free([*variables, *leading])
         labelled = {
-            name: (
+            name: xr.Variable(
                 (*list(leading)[: values.ndim - 1], *self.dims),
                 values.reshape(values.shape[:-1] + self.shape),
+                fastpath=True,  # or pandas would copy every string
             )
             for name, values in variables.items()
         }

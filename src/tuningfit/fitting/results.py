@@ -43,11 +43,14 @@ def report_status(codes: np.ndarray, stacklevel: int = 3) -> np.ndarray:
 
 def listed(names: Sequence[str], flags: Tensor) -> np.ndarray:
     """Return each unit's flagged names as one string. Units share a few string objects."""
-    columns = flags.cpu().numpy()
-    packed = np.ascontiguousarray(np.packbits(columns, axis=0).T)
-    codes = packed.view(f"S{packed.shape[1]}")[:, 0]
-    _, first, inverse = np.unique(codes, return_index=True, return_inverse=True)
-    return np.array([" ".join(np.array(names)[columns[:, u]]) for u in first], object)[inverse]
+    kind = flags.new_zeros(flags.shape[1], dtype=torch.long)
+    for rows in flags.split(24):  # so few that their bits fit beside the kinds so far
+        powers = 2 ** torch.arange(len(rows), device=flags.device)
+        codes = (kind << len(rows)) + (rows * powers[:, None]).sum(0)
+        distinct, kind = codes.unique(return_inverse=True)
+    examples = distinct.scatter(0, kind, torch.arange(len(kind), device=kind.device))
+    texts = [" ".join(np.array(names)[unit]) for unit in flags[:, examples].T.cpu().numpy()]
+    return np.array(texts, object)[kind.cpu().numpy()]
 
 
 def stamped(result: xr.Dataset, provenance: Mapping[str, Any]) -> xr.Dataset:
@@ -103,7 +106,8 @@ class Collector:
         derived = model.derive(self.fitter.measurements.space, named).values()
         rows = [*estimates.values, *derived, estimates.r2, *estimates.stderr]
         rows += [*self.fitter.extras(estimates).values(), *extra]
-        self._numbers[:, place] = torch.stack(rows).cpu().numpy()
+        for numbers, row in zip(torch.from_numpy(self._numbers), rows, strict=True):
+            numbers[place] = row
         status = estimates.status
         if model.outside:
             outside = model.outside(self.fitter.measurements.space, named) & (status == Status.OK)

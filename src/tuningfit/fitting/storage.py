@@ -2,13 +2,13 @@
 
 import json
 import os
-import tempfile
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
+from tuningfit._files import replacing
 from tuningfit.fitting.results import FORMAT_VERSION
 
 
@@ -24,9 +24,6 @@ def save(result: xr.Dataset, path: str | os.PathLike[str]) -> None:
     """
     if not isinstance(result, xr.Dataset):
         raise TypeError(f"save takes a result and then a path, not {type(result).__name__}.")
-    path = Path(path).expanduser().resolve()
-    if not path.parent.is_dir():
-        raise FileNotFoundError(f"Cannot save {path.name}: there is no folder {path.parent}.")
     # netCDF has no stacked index: its levels are stored, and a note of how to stack them again.
     stacked = {
         str(dim): list(result.indexes[dim].names)
@@ -42,14 +39,8 @@ def save(result: xr.Dataset, path: str | os.PathLike[str]) -> None:
     stored = stored.assign_attrs(format_version=json.dumps(FORMAT_VERSION))
     if stacked:
         stored.attrs["stacked"] = json.dumps(stacked)
-    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".saving-") as folder:
-        draft = Path(folder, path.name)
+    with replacing(path) as draft:
         stored.to_netcdf(draft, engine="h5netcdf")
-        with draft.open("r+b") as file:
-            os.fsync(file.fileno())
-        if path.is_file():
-            draft.chmod(path.stat().st_mode)
-        draft.replace(path)
 
 
 def load(path: str | os.PathLike[str]) -> xr.Dataset:

@@ -1,0 +1,29 @@
+"""Write files so that a failure leaves the earlier ones whole."""
+
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+
+def destination(path: str | os.PathLike[str]) -> Path:
+    """Return the full path of a file to write, whose folder has to exist."""
+    path = Path(path).expanduser().resolve()
+    if not path.parent.is_dir():
+        raise FileNotFoundError(f"Cannot save {path.name}: there is no folder {path.parent}.")
+    return path
+
+
+@contextmanager
+def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
+    """Yield a draft to write, which takes the place of ``path`` once it is complete."""
+    path = destination(path)
+    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".saving-") as folder:
+        draft = Path(folder, path.name)
+        yield draft
+        with draft.open("r+b") as file:
+            os.fsync(file.fileno())
+        if path.is_file():
+            draft.chmod(path.stat().st_mode)
+        draft.replace(path)

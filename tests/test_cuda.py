@@ -1,0 +1,72 @@
+"""A GPU gives what the CPU gives. With one, every other test runs on it too, by default."""
+
+import numpy as np
+import pytest
+import torch
+import xarray as xr
+
+import tuningfit as tfit
+from benchmarks import retinotopy_workload as retinotopy
+from benchmarks.workloads import MODEL, SPACE, noisy, peaks
+from tuningfit import models
+
+pytestmark = [pytest.mark.cuda, pytest.mark.filterwarnings("ignore::tuningfit.FitWarning")]
+
+
+def both(verb, *arguments, **options):
+    return [verb(*arguments, device=device, **options) for device in ("cuda", "cpu")]
+
+
+def assert_same_fits(on_gpu, on_cpu):
+    # Rounding may tip a rare unit into another local optimum.
+    assert (abs(on_gpu.r2 - on_cpu.r2) < 1e-4).mean() >= 0.98
+
+
+def repeated(count, rng):
+    values = rng.normal(peaks(count, rng)[:, None], 0.1, (count, 2, len(SPACE)))
+    return xr.DataArray(values, dims=["unit", "repeat", "stimulus"])
+
+
+@pytest.mark.parametrize("model", [MODEL, models.MonotonicTiming()], ids=lambda model: model.name)
+@pytest.mark.parametrize("missing", [0, 0.1])
+def test_least_squares(model, missing, rng):
+    responses = noisy(200, rng)
+    responses[rng.random(responses.shape) < missing] = np.nan
+    on_gpu, on_cpu = both(tfit.fit, model, SPACE, responses)
+    assert_same_fits(on_gpu, on_cpu)
+    name = f"{model.parameters[0]}_stderr"
+    assert np.nanmedian(abs(on_gpu[name] / on_cpu[name] - 1)) < 1e-2
+
+
+def test_counts(rng):
+    counts = rng.poisson(20 * peaks(200, rng) + 2)
+    assert_same_fits(*both(tfit.fit, MODEL, SPACE, counts, likelihood="poisson"))
+
+
+@pytest.mark.parametrize("model", [models.GaussianPRF, models.EllipticalPRF, models.CompressivePRF])
+def test_receptive_fields(model, rng):
+    series, bold = retinotopy.voxels(100, rng, delay=1.0)[0], tfit.fmri.Bold(retinotopy.T_R)
+    on_gpu, on_cpu = both(tfit.fit, model(), retinotopy.SPACE, series, observation=bold)
+    assert_same_fits(on_gpu, on_cpu)
+    np.testing.assert_allclose(on_gpu.hrf_delay, on_cpu.hrf_delay, atol=1e-3)
+
+
+def test_compare(rng):
+    rivals = {"tuned": MODEL, "monotonic": models.MonotonicTiming()}
+    assert_same_fits(*both(tfit.compare, rivals, SPACE, repeated(100, rng)))
+
+
+def test_classify(rng):
+    on_gpu, on_cpu = both(tfit.classify, SPACE, repeated(200, rng))
+    assert (on_gpu.label == on_cpu.label).mean() >= 0.99
+
+
+def test_the_memory_budget_holds(rng):
+    series, bold = retinotopy.voxels(5000, rng)[0], tfit.fmri.Bold(retinotopy.T_R)
+    jobs = [(MODEL, SPACE, noisy(50_000, rng), None)]
+    jobs += [(models.GaussianPRF(), retinotopy.SPACE, series, bold)]
+    for *arguments, observation in jobs:
+        torch.cuda.reset_peak_memory_stats()
+        before = torch.cuda.memory_allocated()
+        tfit.fit(*arguments, observation=observation, max_memory="500MB", device="cuda")
+        assert torch.cuda.max_memory_allocated() - before < 500e6
