@@ -13,7 +13,7 @@ from benchmarks.verdicts import MODELS
 from benchmarks.workloads import MODEL, SPACE, peaks, table, tuned_timing
 
 
-def _two_repeats(count, noise=0.1):
+def two_repeats(count, noise=0.1):
     rng = np.random.default_rng(0)
     values = rng.normal(peaks(count, rng)[:, None], noise, (count, 2, len(SPACE)))
     return xr.DataArray(values, dims=["unit", "repeat", "stimulus"])
@@ -27,7 +27,7 @@ def comparison():
 
     both = partial(tfit.compare, MODELS, SPACE, progress=False)
     for count, noise in ((50, 0.1), (20_000, 0.1), (5_000, 0.5)):
-        responses = _two_repeats(count, noise)
+        responses = two_repeats(count, noise)
         seconds = [[timed(f, responses)[1] for f in (both, four_fits)] for _ in range(5)]
         ours, fits = np.median(seconds, axis=0)
         print(
@@ -76,14 +76,14 @@ def time_bins():
 
 def other_verbs():
     for count in (50, 20_000):
-        _, seconds = timed(partial(tfit.classify, progress=False), SPACE, _two_repeats(count))
+        _, seconds = timed(partial(tfit.classify, progress=False), SPACE, two_repeats(count))
         print(f"classify, {count} units: {seconds:.2f} s")
     _, seconds = timed(
-        partial(tfit.bootstrap, rng=0, progress=False), MODEL, SPACE, _two_repeats(200)
+        partial(tfit.bootstrap, rng=0, progress=False), MODEL, SPACE, two_repeats(200)
     )
     print(f"bootstrap, 200 units x 500 samples: {seconds:.1f} s")
     two = tfit.models.Sum(MODEL, MODEL)
-    responses = _two_repeats(2000) + peaks(2000, np.random.default_rng(1))[:, None]
+    responses = two_repeats(2000) + peaks(2000, np.random.default_rng(1))[:, None]
     _, seconds = timed(partial(tfit.fit, progress=False), two, SPACE, responses)
     print(f"sum of two timing models, 2000 units: {seconds:.1f} s")
 

@@ -70,3 +70,15 @@ def test_the_memory_budget_holds(rng):
         before = torch.cuda.memory_allocated()
         tfit.fit(*arguments, observation=observation, max_memory="500MB", device="cuda")
         assert torch.cuda.max_memory_allocated() - before < 500e6
+
+
+@pytest.mark.parametrize("cell", ["elman", "lstm", "gru", "indrnn", "conv", torch.nn.GRUCell])
+def test_training_and_recording(cell):
+    image, found = 3 if cell == "conv" else None, []
+    movies = tfit.networks.timing_movies(tfit.spaces.Timing.grid(longest=0.25), image=image)
+    for device in ("cuda", "cpu"):
+        nets = [tfit.networks.RecurrentNet(cell, 2, 8, image=image, rng=s).double() for s in (0, 1)]
+        history = tfit.networks.train(nets, movies, 5, rng=0, device=device)
+        found.append((history, tfit.networks.record(nets[1], movies, device=device)))
+    for on_gpu, on_cpu in zip(*found, strict=True):
+        xr.testing.assert_allclose(on_gpu, on_cpu, rtol=1e-4, atol=1e-5)

@@ -38,9 +38,9 @@ def fit_options(given: Mapping[str, Any]) -> Options:
     return Options(**given)
 
 
-def progress_bar(units: int, progress: bool | None) -> tqdm:
+def progress_bar(total: int, progress: bool | None, unit: str = "unit", done: int = 0) -> tqdm:
     hidden = None if progress is None else not progress
-    return tqdm(total=units, unit="unit", disable=hidden, delay=0 if progress else 2)
+    return tqdm(total=total, initial=done, unit=unit, disable=hidden, delay=0 if progress else 2)
 
 
 def require_choice(name: str, value: object, choices: list[str | None]) -> None:

@@ -1,0 +1,58 @@
+"""Time fits and training on a GPU, from arrays in the host's memory to the labelled result."""
+
+import warnings
+from functools import partial
+
+import numpy as np
+import torch
+
+import tuningfit as tfit
+from benchmarks import retinotopy_workload as retinotopy
+from benchmarks.inference import two_repeats
+from benchmarks.timing import RUNS, run, timed
+from benchmarks.verdicts import MODELS
+from benchmarks.workloads import MODEL, SPACE, peaks
+from examples.thesis.training import PRESETS, thesis_networks
+
+
+def report(name, verb, *arguments, **options):
+    job = partial(verb, *arguments, device="cuda", progress=False, **options)
+    torch.cuda.reset_peak_memory_stats()
+    with warnings.catch_warnings(action="ignore", category=tfit.FitWarning):
+        first, *later = (timed(job)[1] for _ in range(1 + RUNS))
+    memory = torch.cuda.max_memory_allocated() / 1e9
+    print(f"{name:38}{np.median(later):6.2f} s (first call {first:.2f} s), {memory:.1f} GB")
+
+
+def fits():
+    print(torch.cuda.get_device_name(), "with torch", torch.__version__)
+    rng = np.random.default_rng(0)
+    curves = peaks(100_000, rng)
+    responses = rng.normal(np.tile(curves, (10, 1)), 0.1)
+    for count in (1_000_000, 100_000, 50):
+        report(f"{count:,} timing units", tfit.fit, MODEL, SPACE, responses[:count])
+    counts = rng.poisson(20 * curves + 2)
+    report("100,000 Poisson units", tfit.fit, MODEL, SPACE, counts, likelihood="poisson")
+    repeated = two_repeats(100_000)
+    report("compare, 100,000 units", tfit.compare, MODELS, SPACE, repeated)
+    report("classify, 100,000 units", tfit.classify, SPACE, repeated)
+    series = rng.normal(np.tile(retinotopy.voxels(10_000, rng, noise=0)[0], (10, 1)))
+    job = tfit.models.GaussianPRF(), retinotopy.SPACE, series
+    report("100,000 pRFs", tfit.fit, *job, observation=tfit.fmri.Bold(retinotopy.T_R))
+
+
+def training():
+    def seconds(epochs):
+        _, seeds, nets, seen, _ = zip(*thesis_networks(PRESETS["full"]), strict=True)
+        job = partial(tfit.networks.train, rng=seeds, device="cuda", progress=False)
+        return timed(job, nets, seen, epochs)[1]
+
+    _, few, more = map(seconds, (1, 1, 11))
+    each = (more - few) / 10
+    print(
+        f"10 seeds of 8 networks: {each:.3f} s an epoch, {(few + 1499 * each) / 60:.1f} min for 1,500"
+    )
+
+
+if __name__ == "__main__":
+    run(fits, training)

@@ -1,0 +1,1 @@
+"""Manns' thesis on timing responses in recurrent networks, from tuningfit's public interface."""
