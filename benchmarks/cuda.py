@@ -1,6 +1,7 @@
 """Time fits and training on a GPU, from arrays in the host's memory to the labelled result."""
 
 import warnings
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -43,15 +44,16 @@ def fits():
 
 def training():
     def seconds(epochs):
-        _, seeds, nets, seen, _ = zip(*thesis_networks(PRESETS["full"]), strict=True)
+        _, seeds, nets, seen, _ = zip(
+            *thesis_networks(replace(PRESETS["full"], seeds=10)), strict=True
+        )
         job = partial(tfit.networks.train, rng=seeds, device="cuda", progress=False)
         return timed(job, nets, seen, epochs)[1]
 
-    _, few, more = map(seconds, (1, 1, 11))
-    each = (more - few) / 10
-    print(
-        f"10 seeds of 8 networks: {each:.3f} s an epoch, {(few + 1499 * each) / 60:.1f} min for 1,500"
-    )
+    _, few, more = map(seconds, (1, 1, 7))
+    each = (more - few) / 6
+    minutes = (few + 1499 * each) / 60
+    print(f"10 seeds of 8 networks: {each:.3f} s an epoch, {minutes:.1f} min for 1,500")
 
 
 if __name__ == "__main__":

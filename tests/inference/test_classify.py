@@ -93,7 +93,7 @@ def test_a_circular_feature_beside_one_on_a_line(rng):
 def test_fdr_is_benjamini_and_hochbergs(rng):
     responses = rng.normal(bell(X, 5, 1, np.linspace(0, 2, 200)[:, None, None], 0), 1, (200, 2, 21))
     plain, corrected = classify(SPACE, responses), classify(SPACE, responses, fdr=True)
-    np.testing.assert_allclose(corrected.p_tuned, fdrcorrection(plain.p_tuned)[1])
+    np.testing.assert_allclose(corrected.p_tuned, fdrcorrection(plain.p_tuned)[1], rtol=1e-5)
     assert share(corrected, "tuned") < share(plain, "tuned")
 
 

@@ -42,9 +42,7 @@ def plan(
     per_element = _BYTES_PER_ELEMENT * models
     least = _SET_UP_BYTES + per_element * least_elements + per_unit + 64 * per_problem
     if budget is None:
-        budget = max(
-            least, torch.cuda.mem_get_info(device)[0] // 2 if kind == "cuda" else _CPU_BUDGET
-        )
+        budget = max(least, _free_memory(device) // 2 if kind == "cuda" else _CPU_BUDGET)
     if budget < least:
         raise ValueError(
             f"max_memory is {budget / 1e6:g} MB, but this fit needs at least "
@@ -56,3 +54,9 @@ def plan(
     spare -= (elements - least_elements) * per_element
     units = min(_MOST_UNITS[kind], 1 + spare // per_unit)
     return Plan(units, max(64, units), elements)
+
+
+def _free_memory(device: torch.device) -> int:
+    """Return a GPU's free bytes, with those that torch only keeps for reuse."""
+    cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+    return torch.cuda.mem_get_info(device)[0] + cached

@@ -201,7 +201,7 @@ def _kernels(down: Tensor, across: Tensor, spread: Sequence[Tensor], sloped: boo
 def _exact(frames: Tensor, shape: Sequence[Tensor], sloped: bool) -> Tensor:
     count, rows, columns = frames.shape
     is_round = len(shape) == 3
-    each = (1 + 2 * sloped) * rows * max(count * is_round, columns)
+    each = (1 + 2 * sloped) * (rows * count + columns if is_round else rows * columns)
     block = max(1, _room(frames, shape[0]) // each)
     parts = []
     for x, y, *spread in zip(*(part.split(block) for part in shape), strict=True):

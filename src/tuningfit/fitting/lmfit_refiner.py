@@ -38,7 +38,7 @@ def refine_with_lmfit(
     return Refined(point, gram, torch.zeros_like(point[0]), torch.zeros_like(units), converged)
 
 
-@np.errstate(invalid="ignore")  # lmfit takes roots of a covariance that we do not use
+@np.errstate(all="ignore")  # lmfit takes roots of a covariance that we do not use
 def _minimize(
     objective: Objective, unit: Tensor, start: Tensor, lower: Tensor, upper: Tensor, iterations: int
 ) -> tuple[Tensor, bool]:

@@ -151,8 +151,8 @@ class Model:
             named = dict(zip(self.nonlinear, parameters, strict=True))
             try:
                 output = self.function(*features, **named, **settings)
-            except RuntimeError as error:
-                if "numpy()" in str(error):
+            except (RuntimeError, TypeError) as error:
+                if "numpy" in str(error):
                     raise TypeError(f"{self.name} calls NumPy: use torch throughout.") from error
                 raise
             found: list[Any] = list(output) if isinstance(output, tuple | list) else [output]

@@ -84,6 +84,11 @@ class RecurrentNet(nn.Module):
             self.dropout = Dropout(dropout) if dropout else nn.Identity()
         self.stackable = all(getattr(layer.cell, "stackable", False) for layer in self.layers)
 
+    @property
+    def settings(self) -> dict[str, str | float]:
+        """What the shapes of the weights do not tell."""
+        return {"dropout": float(getattr(self.dropout, "share", 0)), "output": self.output}
+
     def forward(self, frames: Tensor) -> Tensor:
         if frames.shape[2:] != self.frame_shape:
             raise ValueError(

@@ -17,6 +17,7 @@ from tuningfit.fitting.options import progress_bar, require_count, require_share
 from tuningfit.fitting.simulate import Rng
 from tuningfit.networks._checkpoint import Checkpoint
 from tuningfit.networks._cohort import Cohort, Learner, Task, cohorts
+from tuningfit.networks._recurrent import RecurrentNet
 from tuningfit.networks._seeding import draw_seed
 
 _SAVE_SECONDS = 20
@@ -101,7 +102,7 @@ class _Training:
     ) -> None:
         self.path = None if settings.checkpoint is None else destination(settings.checkpoint)
         self.job = identity | {
-            "networks": [repr(net) for net in nets],
+            "networks": [_described(net) for net in nets],
             "batch_size": int(settings.batch_size),
             "learning_rate": float(settings.learning_rate),
         }
@@ -192,6 +193,14 @@ class _Training:
                 f"{self.path} is at epoch {saved.history.shape[1]}, past epochs={settings.epochs}. "
                 "Ask for at least as many, or give another path."
             )
+
+
+def _described(net: nn.Module) -> dict[str, Any]:
+    """Describe an architecture as JSON, in terms that no new version of torch changes."""
+    shapes = {name: list(tensor.shape) for name, tensor in net.state_dict().items()}
+    frozen = [name for name, weight in net.named_parameters() if not weight.requires_grad]
+    settings = net.settings if isinstance(net, RecurrentNet) else None
+    return {"shapes": shapes, "frozen": frozen, "settings": settings}
 
 
 def _weights(net: nn.Module) -> Tensor:
