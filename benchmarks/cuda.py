@@ -50,8 +50,8 @@ def training():
         job = partial(tfit.networks.train, rng=seeds, device="cuda", progress=False)
         return timed(job, nets, seen, epochs)[1]
 
-    _, few, more = map(seconds, (1, 1, 7))
-    each = (more - few) / 6
+    _, few, more = map(seconds, (1, 1, 9))
+    each = (more - few) / 8
     minutes = (few + 1499 * each) / 60
     print(f"10 seeds of 8 networks: {each:.3f} s an epoch, {minutes:.1f} min for 1,500")
 

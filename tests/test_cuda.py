@@ -1,5 +1,7 @@
 """A GPU gives what the CPU gives. With one, every other test runs on it too, by default."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
@@ -65,10 +67,13 @@ def test_the_memory_budget_holds(rng):
     series, bold = retinotopy.voxels(5000, rng)[0], tfit.fmri.Bold(retinotopy.T_R)
     jobs = [(MODEL, SPACE, noisy(50_000, rng), None)]
     jobs += [(models.GaussianPRF(), retinotopy.SPACE, series, bold)]
-    for *arguments, observation in jobs:
+    jobs = [partial(tfit.fit, *arguments, observation=seen) for *arguments, seen in jobs]
+    jobs += [partial(tfit.classify, SPACE, repeated(20_000, rng))]
+    jobs += [partial(tfit.compare, {"tuned": MODEL}, SPACE, repeated(10_000, rng))]
+    for job in jobs:
         torch.cuda.reset_peak_memory_stats()
         before = torch.cuda.memory_allocated()
-        tfit.fit(*arguments, observation=observation, max_memory="500MB", device="cuda")
+        job(max_memory="500MB", device="cuda")
         assert torch.cuda.max_memory_allocated() - before < 500e6
 
 

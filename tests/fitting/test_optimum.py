@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import torch
 from scipy import optimize
 
 import tuningfit as tfit
@@ -16,6 +17,18 @@ def test_timing_fits_reach_a_many_start_search(make, rng):
     result = tfit.fit(workloads.MODEL, workloads.SPACE, responses)
     np.testing.assert_allclose(result.r2, workloads.r2(responses, workloads.table(result)))
     assert (result.r2 > many_start_scipy(responses, rng, starts=8) - 1e-3).all()
+
+
+def test_coarser_rounding_of_products_loses_no_optimum(rng, monkeypatch):
+    def rough(*factors, exact=torch.bmm):
+        gram = exact(*factors)
+        error = gram.new_tensor(rng.normal(size=gram.shape))
+        return gram * (1 + (error + error.mT) * torch.finfo(gram.dtype).eps)
+
+    arguments = tfit.models.MonotonicTiming(), workloads.SPACE, workloads.noisy(300, rng)
+    expected = tfit.fit(*arguments).r2
+    monkeypatch.setattr(torch, "bmm", rough)
+    np.testing.assert_allclose(tfit.fit(*arguments).r2, expected, atol=2e-4)
 
 
 def test_two_peaked_units_get_the_starts_that_they_need(rng):

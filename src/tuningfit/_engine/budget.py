@@ -56,6 +56,11 @@ def plan(
     return Plan(units, max(64, units), elements)
 
 
+def cached(elements: int, device: torch.device) -> int:
+    """Return a size that suits a CPU's cache, or on a GPU the largest of any use."""
+    return elements if device.type == "cpu" else _MOST_ELEMENTS["cuda"]
+
+
 def _free_memory(device: torch.device) -> int:
     """Return a GPU's free bytes, with those that torch only keeps for reuse."""
     cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)

@@ -19,6 +19,7 @@ from tuningfit._engine.targets import Observations, Targets, summarise
 
 # Refinement ends when chi-square has less than this to gain: about 0.015 standard errors.
 _CHI_SQUARE_TOLERANCE = 2e-4
+_DOUBT = 8  # in ridges: the most by which rounding changes a sum of products
 
 
 def ridge(dtype: torch.dtype) -> float:
@@ -193,6 +194,8 @@ class Objective:
         diagonal(curvature).mul_(1 + ridge(gram.dtype))
         step = bounded_step(curvature, descent, lower - linear, upper - linear)
         cost = gram[-1, -1] - decrease(curvature, descent, step)
+        # After a long step that difference is mostly rounding, which must not pass for a good fit.
+        cost.add_((diagonal(curvature) * step.square()).sum(0), alpha=_DOUBT * ridge(gram.dtype))
         gram[-1, -1] = cost.nan_to_num_(torch.inf, torch.inf, torch.inf).clamp_(min=0)
         gram[:-1, -1] -= multiply(gram[:-1, block], step)
         gram[-1, :-1] = gram[:-1, -1]

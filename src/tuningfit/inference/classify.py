@@ -8,7 +8,7 @@ import numpy as np
 import torch
 import xarray as xr
 
-from tuningfit._engine.budget import plan
+from tuningfit._engine.budget import cached, plan
 from tuningfit._engine.targets import Observations, Status, summarise
 from tuningfit.fitting.measurements import Likelihood, Measurements
 from tuningfit.fitting.options import parse_memory, progress_bar, require_share, resolve_device
@@ -98,7 +98,9 @@ def classify(
     evidence = Evidence(*(np.empty((*rows, units.size)) for rows in [()] * 2 + [(ways,)] * 3))
     status = np.empty(units.size, dtype=int)
     with progress_bar(units.size, progress) as bar:
-        for batch in units.batches(min(sizes.units, 1 + _MOST_ELEMENTS // observations)):
+        for batch in units.batches(
+            min(sizes.units, 1 + cached(_MOST_ELEMENTS, device) // observations)
+        ):
             observed = Observations(*measurements.take(batch, device), None)
             halves = split(observed)
             for whole, part in zip(evidence, reversals(halves), strict=True):

@@ -10,6 +10,7 @@ import torch
 import xarray as xr
 from torch import Tensor
 
+from tuningfit._engine.budget import cached
 from tuningfit._engine.glm import glms_for
 from tuningfit._engine.targets import Observations, Status
 from tuningfit.fitting.fitter import Fitter
@@ -96,7 +97,8 @@ def compare(
     fitters = [contender.whole for contender in contenders]
     device, make_scorer = fitters[0].device, _scorer_maker(fitters)
     stimulus = torch.tensor(design.stimulus, device=device) if design.lists_repeats else None
-    block = max(1, min(_SCORED_ELEMENTS, fitters[0].problem.elements) // measurements.observations)
+    elements = min(cached(_SCORED_ELEMENTS, device), fitters[0].problem.elements)
+    block = max(1, elements // measurements.observations)
 
     scores: dict[str, Any] = {n: np.empty((count, units.size)) for n in ("r2", "aic", "bic")}
     scores |= {name: np.empty(units.size) for name in ("floor", "ceiling")}

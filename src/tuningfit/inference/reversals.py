@@ -107,7 +107,7 @@ class Reversals:
         """Return a way's and its opposite's contrast, and its worst pair's fall in both halves."""
         before, after = pairs
         contrasts, depths = [], []
-        block = max(16, _BLOCK_ELEMENTS // max(1, len(before)))
+        block = max(16, max(_BLOCK_ELEMENTS, train.numel()) // max(1, len(before)))
         for nominating, testing in zip(train.split(block, 1), test.split(block, 1), strict=True):
             nominating = nominating.contiguous()
             drops = nominating.index_select(0, before).sub_(nominating.index_select(0, after))
