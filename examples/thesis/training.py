@@ -38,7 +38,7 @@ class Preset:
 
 PRESETS = {
     "full": Preset(
-        1.0, 1500, 5, 64, range(1, 7), range(1, 3), (8, 16, 32, 64), 1500, 8, range(1, 6)
+        1.0, 1500, 5, 64, range(1, 7), range(1, 3), (8, 16, 32, 64), 1200, 8, range(1, 6)
     ),
     "quick": Preset(0.4, 60, 2, 16, range(1, 4), range(1, 2), (16,), 60, 3, range(1, 4)),
 }

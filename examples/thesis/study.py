@@ -1,0 +1,67 @@
+"""Run every stage of the study, each of which is kept in a folder once it is done."""
+
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import xarray as xr
+
+import tuningfit as tfit
+
+from . import analysis, training
+from .training import Preset, Subject
+
+
+@dataclass
+class Study:
+    preset: Preset
+    subjects: list[Subject]  # the thesis' networks, trained
+    results: dict[str, xr.Dataset]
+
+    def __getitem__(self, stage: str) -> xr.Dataset:
+        return self.results[stage]
+
+
+def run(preset: Preset, folder: Path, log=print) -> Study:
+    space, results = preset.space, {}
+    store = folder / f"results-{preset.epochs}-{preset.indrnn_epochs}"
+    store.mkdir(parents=True, exist_ok=True)
+
+    def stage(name, work, *arguments):
+        path = store / f"{name}.nc"
+        if not path.exists():
+            log(f"Working on: {name}")
+            tfit.save(work(*arguments), path)
+        results[name] = tfit.load(path)
+
+    def fitted(subjects, space, per="event", **options):
+        responses = analysis.recorded(subjects, space, per)
+        return analysis.two_fold(responses, space, analysis.response_models(space), **options)
+
+    def against_untrained(work, trained, untrained, space):
+        both = [work(subjects, space) for subjects in (trained, untrained)]
+        return xr.concat(both, xr.Variable("state", ["trained", "untrained"]))
+
+    log("Training the thesis' networks")
+    subjects, others, history = training.train_thesis(preset, folder)
+    untrained = training.thesis_networks(preset)
+    first = [subject for subject in subjects if subject.seed == 0]
+    results["history"] = history.to_dataset()
+    stage("perfect", training.perfect_information, preset, folder)
+    stage("errors", analysis.errors, subjects)
+    stage("new timing errors", analysis.errors, others)
+    for per in ("event", "movie"):  # as the thesis did: one network each, the grid's best, lmfit
+        stage(f"per {per}", partial(fitted, refine="lmfit", starts=1), first, space, per)
+    stage("variants", analysis.variants, subjects, space)
+    stage("controls", against_untrained, fitted, subjects, untrained, space)
+    stage("verdicts", against_untrained, analysis.verdicts, subjects, untrained, space)
+    stage("peaks", analysis.peaks, first, space)
+
+    log("Training the IndRNNs")
+    indrnns, history = training.train_indrnns(preset, folder)
+    results["indrnn history"] = history.to_dataset()
+    both = indrnns, training.indrnns(preset), preset.indrnn_space
+    stage("indrnn errors", analysis.errors, indrnns)
+    stage("indrnn fits", against_untrained, fitted, *both)
+    stage("indrnn verdicts", against_untrained, analysis.verdicts, *both)
+    return Study(preset, subjects, results)
