@@ -13,11 +13,11 @@ LEAST_R2 = 0.2
 FRAME = 0.05
 # What the thesis leaves unstated: options of `recorded`, and then of `response_models`.
 VARIANTS = {
-    "as reported": ({}, {}),
+    "our choices": ({}, {}),
     "non-negative weights": ({}, {"signed": False}),
     "no intercept": ({}, {"intercept": False}),
     "non-negative, no intercept": ({}, {"signed": False, "intercept": False}),
-    "window of all frames": ({"windowed": False}, {}),
+    "first event included": ({"first_event": True}, {}),
     "before the ReLU": ({"site": "norm"}, {}),
     "before LayerNorm": ({"site": "cell"}, {}),
     "per second": ({"per": "second"}, {}),
@@ -25,11 +25,16 @@ VARIANTS = {
 }
 
 
-def recorded(subjects: list[Subject], space, per="event", site=None, windowed=True) -> xr.DataArray:
+def recorded(
+    subjects: list[Subject], space, per="event", site=None, first_event=False
+) -> xr.DataArray:
     """Return responses to all movies over (network, seed, layer, unit, repeat, stimulus)."""
     movies = timing_movies(space, subjects[0].seen.sizes["frame"])
-    if not windowed:
-        movies["window"] = xr.ones_like(movies.window)
+    if first_event:
+        since = movies.frame - movies["shift"]
+        movies["window"] = movies.window | (
+            (since >= 0) & (since < (movies.period / FRAME).round())
+        )
 
     def one(net):
         names = site and [f"layers.{place}.{site}" for place in range(len(net.layers))]
@@ -39,10 +44,12 @@ def recorded(subjects: list[Subject], space, per="event", site=None, windowed=Tr
     return by_subject(subjects, [one(subject.net) for subject in subjects])
 
 
-def errors(subjects: list[Subject], movies="unseen") -> xr.Dataset:
-    found = [
-        evaluate(s.net, getattr(s, movies)).drop_vars(["duration", "period"]) for s in subjects
-    ]
+def errors(subjects: list[Subject]) -> xr.Dataset:
+    """Return the errors on held-out movies, without those that are always on and so all alike."""
+    found = []
+    for subject in subjects:
+        changing = subject.unseen.isel(movie=subject.unseen.duration < subject.unseen.period)
+        found.append(evaluate(subject.net, changing).drop_vars(["duration", "period"]))
     return by_subject(subjects, found)
 
 

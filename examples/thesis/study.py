@@ -1,5 +1,8 @@
 """Run every stage of the study, each of which is kept in a folder once it is done."""
 
+import hashlib
+import inspect
+import sys
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -24,7 +27,12 @@ class Study:
 
 def run(preset: Preset, folder: Path, log=print) -> Study:
     space, results = preset.space, {}
-    store = folder / f"results-{preset.epochs}-{preset.indrnn_epochs}"
+    # Results from other settings or other code must not be taken for these.
+    sources = [
+        inspect.getsource(sys.modules[name])
+        for name in (__name__, analysis.__name__, training.__name__)
+    ]
+    store = folder / f"results-{hashlib.sha1(repr((preset, sources)).encode()).hexdigest()[:8]}"
     store.mkdir(parents=True, exist_ok=True)
 
     def stage(name, work, *arguments):
@@ -53,7 +61,7 @@ def run(preset: Preset, folder: Path, log=print) -> Study:
     for per in ("event", "movie"):  # as the thesis did: one network each, the grid's best, lmfit
         stage(f"per {per}", partial(fitted, refine="lmfit", starts=1), first, space, per)
     stage("variants", analysis.variants, subjects, space)
-    stage("controls", against_untrained, fitted, subjects, untrained, space)
+    stage("untrained", fitted, untrained, space)
     stage("verdicts", against_untrained, analysis.verdicts, subjects, untrained, space)
     stage("peaks", analysis.peaks, first, space)
 

@@ -10,12 +10,11 @@ from .study import Study
 
 
 def all_tables(study: Study) -> dict[str, pd.DataFrame]:
-    return (
-        _thesis_tables(study)
-        | _prediction_tables(study)
-        | _added_tables(study)
-        | _indrnn_tables(study)
-    )
+    tables = {}
+    for make in (_thesis_tables, _prediction_tables, _added_tables, _indrnn_tables):
+        for name, table in make(study).items():
+            tables[name] = table[table.n > 0] if "n" in table else table  # not all have each layer
+    return tables
 
 
 def advantage(fits: xr.Dataset) -> xr.DataArray:
@@ -47,7 +46,6 @@ def _frame(values: xr.Dataset) -> pd.DataFrame:
 def _thesis_tables(study: Study) -> dict[str, pd.DataFrame]:
     fits = study["per event"].squeeze("seed", drop=True)
     elman, deep = of_cell(fits, "elman"), of_cell(fits, "elman", 2)
-    by_layer = {"by": "network"}
     moments = xr.Dataset(
         {
             f"{model}_{name}": getattr(fits.r2.sel(model=model, drop=True), name)("unit", **how)
@@ -60,13 +58,16 @@ def _thesis_tables(study: Study) -> dict[str, pd.DataFrame]:
         [of_cell(study[f"per {per}"].r2, "elman") for per in ("event", "movie")],
         xr.Variable("per", ["event", "movie"]),
     )
+    tuned = _pooled(elman.r2.sel(model="tuned", drop=True))
     distance = _pooled(_distance(deep, study.preset.longest / 2))
     return {
-        "table2": stats.tukey(_pooled(elman.r2.sel(model="tuned", drop=True)), "network"),
+        "table2_anova": stats.anova(tuned, "network"),
+        "table2": stats.tukey(tuned, "network"),
         "table3": _frame(moments).merge(tests),
-        "table4": stats.anova(_pooled(advantage(deep)), "layer", **by_layer),
-        "table5": stats.tukey(_pooled(advantage(deep)), "layer", **by_layer),
-        "table6": stats.anova(distance, "layer", **by_layer),
+        "table4": stats.anova(_pooled(advantage(deep)), "layer", by="network"),
+        "table5": stats.tukey(_pooled(advantage(deep)), "layer", by="network"),
+        "table6": stats.anova(distance, "layer", by="network"),
+        "table6_tukey": stats.tukey(distance, "layer", by="network"),
         "event_against_movie": stats.paired(recordings, "per", by="model"),
     }
 
@@ -97,14 +98,26 @@ def _summary(fits: xr.Dataset, over: list[str]) -> xr.Dataset:
 
 def _added_tables(study: Study) -> dict[str, pd.DataFrame]:
     variants, peaks = study["variants"], study["peaks"].r2
-    usual = variants.sel(variant="as reported", drop=True)
+    usual = variants.sel(variant="our choices", drop=True)
     tuned = of_cell(variants, "elman").r2.sel(model="tuned", drop=True).mean(["layer", "unit"])
-    depth = stats.anova(tuned, "network", by="variant", unit=["network", "seed"])
+    depth = stats.anova(tuned, "network", by="variant", unit="seed")
     deep = of_cell(usual, "elman", 2)
     by_seed = {
         "advantage": advantage(deep).mean("unit"),
         "distance": _distance(deep, study.preset.longest / 2).mean("unit"),
     }
+    states = xr.concat(
+        [
+            xr.Dataset({"advantage": advantage(fits), **fits.r2.to_dataset("model")})
+            .mean(["layer", "unit"])
+            .to_dataarray("measure")
+            for fits in (of_cell(usual, "elman"), of_cell(study["untrained"], "elman"))
+        ],
+        xr.Variable("state", ["trained", "untrained"]),
+    )
+    methods = xr.concat(
+        [study["per event"].r2, usual.r2.sel(seed=[0])], xr.Variable("method", ["lmfit", "batched"])
+    )
     return {
         "variants": _frame(_summary(variants, ["layer", "unit"])),
         "depth_by_seed": depth,
@@ -112,7 +125,9 @@ def _added_tables(study: Study) -> dict[str, pd.DataFrame]:
         "advantage_by_seed": stats.paired(
             advantage(usual).mean("unit"), None, by=["network", "layer"], unit="seed"
         ),
-        "controls": _frame(_summary(study["controls"], ["layer", "unit"])),
+        "untrained": _frame(_summary(study["untrained"], ["layer", "unit"])),
+        "trained_against_untrained": stats.paired(states, "state", by="measure", unit="seed"),
+        "lmfit_against_full_search": stats.paired(methods, "method", by="model"),
         "verdicts": _frame(study["verdicts"].mean("seed")),
         "peaks": _frame(peaks.median(["seed", "layer", "unit"]).to_dataset("model")),
     }

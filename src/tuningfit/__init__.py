@@ -2,7 +2,7 @@
 
 from importlib.metadata import version
 
-from tuningfit import cv, fmri, io, models, networks, spaces, stats, testing
+from tuningfit import cv, fmri, io, models, networks, rsa, spaces, stats, testing
 from tuningfit.fitting.fit import fit
 from tuningfit.fitting.lmfit_result import as_lmfit
 from tuningfit.fitting.predict import predict
@@ -30,6 +30,7 @@ __all__ = [
     "networks",
     "predict",
     "recovery",
+    "rsa",
     "save",
     "simulate",
     "spaces",

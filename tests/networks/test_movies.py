@@ -61,6 +61,9 @@ def test_splits_are_seeded_disjoint_and_can_keep_timings_whole():
     )
     seen, unseen = (set(m.stimulus.values) for m in split_movies(movies, by="stimulus", rng=0))
     assert (len(seen), len(unseen), len(seen & unseen)) == (168, 42, 0)
+    twice = timing_movies(Timing([0.05] * 8, [0.1, 0.2, 0.3, 0.4] * 2))
+    seen, unseen = split_movies(twice, 0.5, by="stimulus", rng=0)
+    assert not set(seen.period.values) & set(unseen.period.values)
 
 
 @pytest.mark.parametrize(

@@ -45,6 +45,38 @@ def test_responses_per_event_second_and_movie_by_hand():
     np.testing.assert_allclose(movie[:, 0], [[2 / 3, 1, 1 / 4], [1] * 3, [5.5] * 3], rtol=1e-6)
 
 
+def test_a_users_window_may_be_whole_numbers_or_the_same_for_all_movies():
+    numbers = MOVIES.assign_coords(window=MOVIES.window.astype(int).T)
+    xr.testing.assert_allclose(*(record(Probe(), m, "units") for m in (numbers, MOVIES)))
+    late = MOVIES.assign_coords(window=MOVIES.time > 0.32)
+    np.testing.assert_allclose(
+        record(Probe(), late, "units", per="second")[0, 2], 9 * 20, rtol=1e-6
+    )
+    np.testing.assert_allclose(evaluate(Probe(), late).copy_loss, [2, 0, 2], rtol=1e-6)
+
+
+def test_an_overflow_is_an_error():
+    net = RecurrentNet(units=4, rng=0)
+    net.layers[0].cell.weight_hh.data.fill_(1e4)
+    with pytest.raises(ValueError, match="not finite from frame"):
+        record(net, MOVIES)
+
+
+def test_the_readout_can_be_recorded():
+    net = RecurrentNet(units=12, rng=0)
+    course = record(net, MOVIES, ["readout", "layers.0"], per="frame")[0, 0]
+    np.testing.assert_allclose(course, predict_frames(net, MOVIES))
+
+
+class ChannelsFirst(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.filters = nn.Conv1d(1, 12, 1)
+
+    def forward(self, frames):
+        return self.filters(frames.mT)
+
+
 def test_a_half_without_movies_is_missing():
     some = MOVIES.isel(movie=[0, 2, 5])
     assert record(Probe(), some, "units")[0, 0].isnull().values.tolist() == [[0, 1], [1, 0]]
@@ -123,6 +155,8 @@ def test_recordings_go_to_fit():
     ("net", "arguments", "message"),
     [
         (Layouts(), (MOVIES,), "layers= with some of its names"),
+        (ChannelsFirst(), (MOVIES, "filters"), "first two axes"),
+        (RecurrentNet(), (MOVIES, 1), "its names"),
         (Layouts(), (MOVIES, "gru"), "no layer 'gru'"),
         (Layouts(), (MOVIES, "unused"), "ran 0 times"),
         (nn.Sequential(nn.LSTM(1, 8)), (MOVIES, "0"), "batch_first=True"),

@@ -2,6 +2,7 @@ import copy
 import json
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -96,6 +97,16 @@ def test_unlike_networks_and_one_timing_networks_train_in_one_call():
     torch.testing.assert_close(weights(*together), weights(*alone), atol=2e-4, rtol=0)
 
 
+def test_hooks_stay_with_their_network():
+    nets, plain = [small(), small(), small()], small()
+    nets[0].layers[0].register_forward_hook(lambda module, inputs, output: 0 * output)
+    nets[2].readout.weight.register_hook(lambda gradient: 0 * gradient)
+    history = train(nets, MOVIES, 3, rng=np.zeros(3, int))
+    np.testing.assert_allclose(history[1], train(plain, MOVIES, 3, rng=0), rtol=1e-5)
+    assert torch.equal(weights(nets[0].layers[0]), weights(small().layers[0]))
+    assert torch.equal(nets[2].readout.weight, small().readout.weight)
+
+
 def test_training_is_seeded_and_leaves_torch_and_frozen_weights_alone():
     nets, state = [Plain(), Plain(), Plain()], torch.get_rng_state()
     nets[2].out.requires_grad_(False)
@@ -171,9 +182,17 @@ def test_a_checkpoint_of_version_1_opens(tmp_path):
     torch.testing.assert_close(weights(resumed), weights(whole), atol=1e-4, rtol=0)
 
 
+def nudged():
+    net = small()
+    net.layers[1].cell.bias_hh.data[3] += 0.01
+    return net
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [
+        ({"networks": nudged()}, "initial weights"),
+        ({"networks": small(dropout=0.5)}, "networks"),
         ({"networks": small(1)}, "initial weights"),
         ({"networks": small(cell="gru")}, "networks"),
         ({"movies": MOVIES[1:]}, "movies"),
@@ -189,6 +208,13 @@ def test_another_runs_checkpoint_is_refused_and_kept(change, message, tmp_path):
     with pytest.raises(ValueError, match=message):
         train(**{"networks": small()} | job | change)
     assert job["checkpoint"].read_bytes() == before
+
+
+def test_a_checkpoint_tells_users_cells_apart(tmp_path):
+    tanh, relu = (small(0, partial(nn.RNNCell, nonlinearity=kind)) for kind in ("tanh", "relu"))
+    train(tanh, MOVIES, 1, checkpoint=tmp_path / "run")
+    with pytest.raises(ValueError, match="networks"):
+        train(relu, MOVIES, 1, checkpoint=tmp_path / "run")
 
 
 def test_damaged_foreign_and_newer_checkpoints_are_named(tmp_path):
@@ -222,6 +248,11 @@ def test_divergence_stops_with_finite_weights():
         ((small(), MOVIES, 0), {}, "epochs must"),
         ((small(), MOVIES, 1), {"loss": "cross_entropy"}, "sigmoid"),
         ((small(), MOVIES, 1), {"checkpoint": "no/such/run.npz"}, "no folder"),
+        (
+            (nn.Sequential(nn.Threshold(9, 2), nn.PReLU()), MOVIES, 1),
+            {"loss": "cross_entropy"},
+            "0 to 1",
+        ),
         ((Plain(batch_first=False), MOVIES, 1), {}, "batch_first"),
         ((nn.GRU(1, 4, batch_first=True), MOVIES, 1), {}, "next frame for each"),
     ],

@@ -2,56 +2,51 @@
 
 import copy
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from tuningfit.networks._seeding import seeded
+from tuningfit.networks._task import Learner, Task
 
 _WARM_UP_STEPS = 2  # before a CUDA graph is captured
-_MOST_CPU_ELEMENTS = 2**21  # of one layer's activity in a cohort; more would be no faster
-_MOST_CUDA_ELEMENTS = 2**26
-_MOMENTS = ("exp_avg", "exp_avg_sq")
-
-
-class Task(Protocol):
-    """What networks learn."""
-
-    def loss(self, net: Any, examples: Tensor, shares: Tensor) -> Tensor:
-        """Return one network's loss. The ``shares`` of the examples sum to 1, and pads have 0."""
-
-    def activity(self, net: nn.Module) -> int:
-        """Return about how many numbers one example makes in the network's largest layer."""
-
-
-class Learner(NamedTuple):
-    net: nn.Module
-    examples: np.ndarray  # the task's indices
-    seed: int
+_MOST_ELEMENTS = {"cpu": 2**21, "cuda": 2**26}  # of one layer's activity; more is no faster
+_NOT_OWN = {*vars(nn.Module()), "_numbers"}
+MOMENTS = ("exp_avg", "exp_avg_sq")
 
 
 def cohorts(
-    learners: Sequence[Learner], task: Task, batch_size: int, device: torch.device
-) -> list[list[int]]:
-    """Return the places of learners that can step together."""
+    learners: Sequence[Learner],
+    task: Task,
+    batch_size: int,
+    learning_rate: float,
+    device: torch.device,
+) -> Iterator[tuple[list[int], "Cohort"]]:
+    """Yield the places of learners that can step together, and their cohort."""
+    how = task, batch_size, learning_rate, device
     alike: dict[Any, list[int]] = {}
     for place, (net, examples, _) in enumerate(learners):
-        steps = math.ceil(len(examples) / batch_size)
-        alike.setdefault((_signature(net), steps) if _stackable(net) else place, []).append(place)
-    most, groups = _MOST_CUDA_ELEMENTS if device.type == "cuda" else _MOST_CPU_ELEMENTS, []
+        if task.stacks and getattr(net, "stackable", False) and not _hooked(net):
+            steps = math.ceil(len(examples) / batch_size)
+            alike.setdefault((_signature(net), steps), []).append(place)
+        else:
+            yield [place], _Alone([learners[place]], *how)
     for places in alike.values():
         places.sort(key=lambda place: len(learners[place].examples))  # so that few are padded
         net, examples, _ = learners[places[-1]]
         size = len(places) * min(batch_size, len(examples)) * task.activity(net)
-        groups += np.array_split(places, min(len(places), math.ceil(size / most)))
-    return [group.tolist() for group in groups]
+        count = min(len(places), math.ceil(size / _MOST_ELEMENTS[device.type]))
+        for group in np.array_split(places, count):
+            yield group.tolist(), _Stack([learners[place] for place in group], *how)
 
 
-def _stackable(net: nn.Module) -> bool:
-    return getattr(net, "stackable", False)
+def _hooked(net: nn.Module) -> bool:
+    hooks = [v for m in net.modules() for k, v in vars(m).items() if k.endswith("_hooks")]
+    return any(hooks) or any(weight._backward_hooks for weight in net.parameters())
 
 
 def _signature(net: nn.Module) -> Any:
@@ -62,19 +57,19 @@ def _signature(net: nn.Module) -> Any:
             return tuple(map(plain, value))
         return value if isinstance(value, int | float | str | None) else id(value)
 
-    ignored = {*vars(nn.Module()), "_numbers"}
-    modules = [
-        (name, type(module), *((k, plain(v)) for k, v in vars(module).items() if k not in ignored))
-        for name, module in net.named_modules()
-    ]
-    return *modules, *((n, t.shape, t.dtype, t.requires_grad) for n, t in _tensors(net).items())
+    modules = [(n, type(m), plain([*own_attributes(m).items()])) for n, m in net.named_modules()]
+    return *modules, *((n, t.shape, t.dtype, t.requires_grad) for n, t in tensors_of(net).items())
 
 
-def _tensors(net: nn.Module) -> dict[str, Tensor]:
+def own_attributes(module: nn.Module) -> dict[str, Any]:
+    return {name: value for name, value in vars(module).items() if name not in _NOT_OWN}
+
+
+def tensors_of(net: nn.Module) -> dict[str, Tensor]:
     return dict(net.named_parameters()) | dict(net.named_buffers())
 
 
-class Cohort:
+class Cohort(ABC):
     """Trains copies of the learners' networks, which `publish` writes back."""
 
     def __init__(
@@ -87,62 +82,46 @@ class Cohort:
     ) -> None:
         self.learners, self.task, self.device = learners, task, device
         self._template = copy.deepcopy(learners[0].net).to(device).train()
-        self._stacked = _stackable(self._template)
-        self._tensors = _tensors(self._template)
-        if self._stacked:
-            each = [_tensors(learner.net) for learner in learners]
-            for name, first in each[0].items():
-                stack = torch.stack([tensors[name].detach().to(device) for tensors in each])
-                self._tensors[name] = stack.requires_grad_(first.requires_grad)
+        self._tensors = self._working_tensors()
         self._trained = {n: t for n, t in self._tensors.items() if t.requires_grad}
-        on_gpu = device.type == "cuda"
         self._adam = torch.optim.Adam(
-            self._trained.values(), learning_rate, fused=True, capturable=on_gpu
+            self._trained.values(), learning_rate, fused=True, capturable=device.type == "cuda"
         )
         for tensor in self._trained.values():
-            moments = {moment: torch.zeros_like(tensor) for moment in _MOMENTS}
+            moments = {moment: torch.zeros_like(tensor) for moment in MOMENTS}
             self._adam.state[tensor] = {"step": torch.zeros((), device=device), **moments}
 
-        most = max(len(learner.examples) for learner in learners)
-        shape = math.ceil(most / batch_size), len(learners), min(batch_size, most)
-        self._examples = torch.zeros(shape, dtype=torch.long, device=device)
         counts = torch.tensor([len(learner.examples) for learner in learners])
-        real = torch.arange(shape[0] * shape[2]).view(-1, 1, shape[2]) < counts[:, None]
+        steps, width = math.ceil(counts.max() / batch_size), min(batch_size, int(counts.max()))
+        real = torch.arange(steps * width).view(steps, 1, width) < counts[:, None]
         self._shares = (real / real.sum(2, keepdim=True)).to(device)
         self._portions = (real.sum(2) / counts).to(device)  # of the epoch, in each batch
-        self._sizes = real[:, 0].sum(1).tolist()
         self._losses = torch.zeros_like(self._portions)
         self._turn = torch.zeros(1, dtype=torch.long, device=device)
-        self._stream = torch.cuda.Stream(device) if on_gpu and self._stacked else None
-        self._graph: torch.cuda.CUDAGraph | None = None
-        self._taken = 0
 
+    @abstractmethod
     def epoch(self, number: int) -> Iterator[None]:
-        """Take an epoch's steps, pausing after each so that a GPU can overlap cohorts."""
-        steps, _, width = self._examples.shape
-        generators = [np.random.default_rng([learner.seed, number]) for learner in self.learners]
-        orders = [
-            np.resize(generator.permutation(learner.examples), (steps, width))
-            for generator, learner in zip(generators, self.learners, strict=True)
-        ]
-        self._examples.copy_(torch.from_numpy(np.stack(orders, 1)))
+        """Take an epoch's steps, pausing wherever another cohort may take one."""
+
+    @abstractmethod
+    def _working_tensors(self) -> dict[str, Tensor]: ...
+
+    def _shuffled(self, epoch: int) -> tuple[list[np.ndarray], np.random.Generator]:
+        """Begin an epoch: return each learner's order, and the first one's generator."""
         self._turn.zero_()
-        if not self._stacked:  # it may draw from torch's generators, and must see no pads
-            with seeded(int(generators[0].integers(2**63)), self.device):
-                for size in self._sizes:
-                    self._step(size)
-            return
-        if self._stream:
-            self._stream.wait_stream(torch.cuda.current_stream(self.device))
-        for _ in range(steps):
-            with torch.cuda.stream(self._stream):
-                self._replay() if self._stream else self._step()
-            yield
+        generators = [np.random.default_rng([learner.seed, epoch]) for learner in self.learners]
+        pairs = zip(generators, self.learners, strict=True)
+        return [rng.permutation(learner.examples) for rng, learner in pairs], generators[0]
+
+    def _descend(self, losses: Tensor) -> None:
+        self._adam.zero_grad()
+        losses.sum().backward()
+        self._adam.step()
+        self._losses.index_copy_(0, self._turn, losses.detach().view(1, -1).to(self._losses.dtype))
+        self._turn += 1
 
     def losses(self) -> np.ndarray:
         """Return each learner's mean loss in the last epoch, or NaN if its weights are ruined."""
-        if self._stream:
-            torch.cuda.current_stream(self.device).wait_stream(self._stream)
         ruin = 0 * self._flat(list(self._trained.values())).sum(1)
         return ((self._losses * self._portions).sum(0) + ruin).cpu().numpy()
 
@@ -153,32 +132,88 @@ class Cohort:
     @torch.no_grad()
     def restore(self, state: dict[str, Tensor], epochs: int) -> None:
         """Go back to a `state` that was taken after this many epochs."""
-        if self._stream:
-            self._stream.synchronize()
+        if self.device.type == "cuda":  # an interrupt may have left steps under way
+            torch.cuda.synchronize(self.device)
         for name, tensors in self._parts().items():
             sizes = [tensor.numel() // len(self.learners) for tensor in tensors]
             for tensor, values in zip(tensors, state[name].split(sizes, 1), strict=True):
                 tensor.copy_(values.reshape(tensor.shape))
         for moments in self._adam.state.values():
-            moments["step"].fill_(epochs * len(self._examples))
+            moments["step"].fill_(epochs * len(self._losses))
 
     @torch.no_grad()
     def publish(self) -> None:
         for place, learner in enumerate(self.learners):
-            for name, tensor in _tensors(learner.net).items():
-                tensor.copy_(self._tensors[name][place] if self._stacked else self._tensors[name])
+            for name, tensor in tensors_of(learner.net).items():
+                rows = self._tensors[name].reshape(len(self.learners), *tensor.shape)
+                tensor.copy_(rows[place])
 
     def _parts(self) -> dict[str, list[Tensor]]:
         trained = list(self._trained.values())
-        moments = {moment: [self._adam.state[t][moment] for t in trained] for moment in _MOMENTS}
+        moments = {moment: [self._adam.state[t][moment] for t in trained] for moment in MOMENTS}
         others = {f"other.{n}": [t] for n, t in self._tensors.items() if n not in self._trained}
         return {"weights": trained, **moments, **others}
 
     def _flat(self, tensors: list[Tensor]) -> Tensor:
         return torch.cat([tensor.detach().reshape(len(self.learners), -1) for tensor in tensors], 1)
 
+
+class _Alone(Cohort):
+    """Any one network. It may draw from torch's generators, and sees no pads."""
+
+    def _working_tensors(self) -> dict[str, Tensor]:
+        copies = tensors_of(self._template)
+        for name, weight in self.learners[0].net.named_parameters():
+            for hook in (weight._backward_hooks or {}).values():  # which a copy loses
+                copies[name].register_hook(hook)
+        return copies
+
+    def epoch(self, number: int) -> Iterator[None]:
+        (order,), generator = self._shuffled(number)
+        examples = torch.from_numpy(order).split(self._shares.shape[2])
+        with seeded(int(generator.integers(2**63)), self.device), torch.enable_grad():
+            for turn, batch in enumerate(self.task.batches(examples)):
+                shares = self._shares[turn, 0, : len(examples[turn])]
+                elapsed = number - 1 + turn / len(examples)
+                self._descend(self.task.loss(self._template, batch, shares, elapsed))
+        yield
+
+
+class _Stack(Cohort):
+    """Networks as one, under `torch.vmap`. On a GPU it has a stream, and steps by a CUDA graph."""
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._examples = torch.zeros_like(self._shares, dtype=torch.long)
+        self._stream = torch.cuda.Stream(self.device) if self.device.type == "cuda" else None
+        self._graph: torch.cuda.CUDAGraph | None = None
+        self._taken = 0
+
+    def _working_tensors(self) -> dict[str, Tensor]:
+        each = [tensors_of(learner.net) for learner in self.learners]
+        stacks = {
+            n: torch.stack([own[n].detach().to(self.device) for own in each]) for n in each[0]
+        }
+        return {n: stack.requires_grad_(each[0][n].requires_grad) for n, stack in stacks.items()}
+
+    def epoch(self, number: int) -> Iterator[None]:
+        steps, _, width = self._examples.shape
+        orders = [np.resize(order, (steps, width)) for order in self._shuffled(number)[0]]
+        self._examples.copy_(torch.from_numpy(np.stack(orders, 1)))
+        if self._stream:
+            self._stream.wait_stream(torch.cuda.current_stream(self.device))
+        for _ in range(steps):
+            with torch.cuda.stream(self._stream):
+                self._replay() if self._stream else self._step()
+            yield
+
+    def losses(self) -> np.ndarray:
+        if self._stream:
+            torch.cuda.current_stream(self.device).wait_stream(self._stream)
+        return super().losses()
+
     def _replay(self) -> None:
-        """Step by a CUDA graph, since launching thousands of tiny kernels is most of the work."""
+        """Step by a graph, since launching thousands of tiny kernels would be most of the work."""
         if self._taken == _WARM_UP_STEPS:
             self._graph = torch.cuda.CUDAGraph()
             with torch.cuda.graph(
@@ -189,25 +224,18 @@ class Cohort:
         self._taken += 1
 
     @torch.enable_grad()
-    def _step(self, size: int | None = None) -> None:
+    def _step(self) -> None:
         examples, shares = (
             table.index_select(0, self._turn)[0] for table in (self._examples, self._shares)
         )
-        if not self._stacked:
-            losses = self.task.loss(self._template, examples[0, :size], shares[0, :size])[None]
-        elif len(self.learners) == 1:
+        if len(self.learners) == 1:
             own = {name: tensor.squeeze(0) for name, tensor in self._tensors.items()}
-            losses = self._loss(own, examples[0], shares[0])[None]
+            self._descend(self._loss(own, examples[0], shares[0]))
         else:
-            losses = torch.vmap(self._loss)(self._tensors, examples, shares)
-        self._adam.zero_grad()
-        losses.sum().backward()
-        self._adam.step()
-        self._losses.index_copy_(0, self._turn, losses.detach()[None].to(self._losses.dtype))
-        self._turn += 1
+            self._descend(torch.vmap(self._loss)(self._tensors, examples, shares))
 
     def _loss(self, tensors: dict[str, Tensor], examples: Tensor, shares: Tensor) -> Tensor:
         def net(*inputs: Tensor) -> Any:
             return torch.func.functional_call(self._template, tensors, inputs)
 
-        return self.task.loss(net, examples, shares)
+        return self.task.loss(net, examples, shares, 0.0)

@@ -44,7 +44,7 @@ def timing_movies(
         The dot's diameter, in pixels.
     positions : array_like or "random", optional
         Centres as (row, column), at each of which every movie is made, or one random centre for
-        each movie. By default the middle.
+        each movie. By default the middle pixel.
     rng : int or numpy.random.Generator, optional
         For random positions.
 
@@ -167,11 +167,13 @@ def split_movies(
     labels = [str(name) for name, label in movies.coords.items() if label.dims == ("movie",)]
     if by is not None and by not in labels:
         raise ValueError(f"by must be one of the movies' coordinates {labels}, not {by!r}.")
-    values, group = np.unique(movies[by or "movie"], return_inverse=True)
+    keys = ["duration", "period"] if by == "stimulus" and "period" in labels else [by or "movie"]
+    rows = np.column_stack([movies[key] for key in keys])  # a space may repeat a timing
+    values, group = np.unique(rows, return_inverse=True, axis=0)
     count = round(share * len(values))
     if not 0 < count < len(values):
         raise ValueError(f"A share of {share} of {len(values)} leaves one side empty.")
-    chosen = np.random.default_rng(rng).permutation(len(values))[group] < count
+    chosen = np.random.default_rng(rng).permutation(len(values))[group.ravel()] < count
     return movies.isel(movie=chosen), movies.isel(movie=~chosen)
 
 
@@ -238,7 +240,7 @@ def _places(image: Image, positions: ArrayLike | str | None) -> np.ndarray | Non
     last = np.subtract(image_shape(1 if image is None else image), 1)
     if isinstance(positions, str) and positions == "random":
         return None
-    places = np.atleast_2d(last / 2 if positions is None else positions)
+    places = np.atleast_2d(last // 2 if positions is None else positions)
     pairs = places.dtype.kind in "iuf" and places.shape[1:] == (2,) and len(places)
     if not (pairs and ((places >= 0) & (places <= last)).all()):
         raise ValueError(
@@ -258,11 +260,13 @@ def _drawn(
 ) -> xr.DataArray:
     """Give one-pixel movies their times, and their dot if there is an image."""
     movies = movies.assign_coords(time=("frame", frame_duration * np.arange(movies.shape[1])))
+    shape = image_shape(1 if image is None else image)
+    if not 1 <= dot <= min(shape):
+        raise ValueError(
+            f"dot must be from 1 to {min(shape)} pixels, the side of image=, not {dot!r}."
+        )
     if image is None:
         return movies
-    shape = image_shape(image)
-    if not 1 <= dot <= min(shape):
-        raise ValueError(f"dot must be from 1 to {min(shape)} pixels across, not {dot!r}.")
     if places is None:
         margin = min(int(dot / 2), (min(shape) - 1) // 2)
         ends = np.subtract(shape, margin)

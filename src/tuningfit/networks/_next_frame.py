@@ -13,9 +13,11 @@ from torch import Tensor, nn
 
 from tuningfit.fitting.options import require_choice, resolve_device
 from tuningfit.fitting.simulate import Rng
-from tuningfit.networks._activity import OUTPUT, Playback, first_tensor, working_dtype
+from tuningfit.networks._hooks import first_tensor, working_dtype
 from tuningfit.networks._movies import as_frames, require_movies
+from tuningfit.networks._playback import OUTPUT, Playback
 from tuningfit.networks._pooling import Pool
+from tuningfit.networks._task import Task
 from tuningfit.networks._training import Networks, Settings, as_list, per_network, run
 
 _LEAST_CHANCE = 1e-7
@@ -32,12 +34,14 @@ _LOSSES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
 }
 
 
-class _NextFrame:
+class _NextFrame(Task):
+    stacks = True
+
     def __init__(self, frames: Tensor, loss: str, dtype: torch.dtype) -> None:
         self.frames, self.error, self.dtype = frames, _LOSSES[loss], dtype
 
-    def loss(self, net: Any, examples: Tensor, shares: Tensor) -> Tensor:
-        frames = self.frames[examples].to(self.dtype)
+    def loss(self, net: Any, batch: Tensor, shares: Tensor, elapsed: float) -> Tensor:
+        frames = self.frames[batch].to(self.dtype)
         guess = _as_guess(first_tensor(net(frames[:, :-1])), frames[:, 1:].shape)
         return (self.error(guess, frames[:, 1:]).flatten(1).mean(1) * shares).sum()
 
@@ -129,7 +133,9 @@ def train(
         raise ValueError(f"Networks that train together need one dtype, not {dtypes}.")
     for net, some in zip(nets, own, strict=True):
         if not getattr(net, "stackable", False):
-            Playback(net, some, [OUTPUT], settings.device).check()
+            (guess,) = Playback(net, some, [OUTPUT], settings.device).check()
+            if loss == "cross_entropy" and not 0 <= guess.min() <= guess.max() <= 1:
+                raise ValueError("loss='cross_entropy' needs outputs from 0 to 1: add a sigmoid.")
     frames = {key: as_frames(some) for key, some in distinct.items()}
     starts = dict(zip(frames, np.cumsum([0, *map(len, frames.values())]), strict=False))
     examples = [starts[id(some)] + np.arange(len(some)) for some in own]
@@ -172,7 +178,10 @@ def evaluate(
         ``onset_loss`` and ``offset_loss`` at the frames that turn on and off, and ``copy_loss``,
         that of repeating the last frame.
     """
-    playback, pool = Playback(net, movies, [OUTPUT], resolve_device(device)), Pool(movies, "event")
+    playback = Playback(net, movies, [OUTPUT], resolve_device(device))
+    require_movies(movies, "window")
+    followed = xr.DataArray(np.arange(1, movies.shape[1] + 1) < movies.shape[1], dims="frame")
+    pool = Pool(movies.assign_coords(window=movies.window * followed), "event")
     sums = pool.zeros(4, playback.device)
     for span, (guess,) in playback:
         frames = playback.frames(span).flatten(2)

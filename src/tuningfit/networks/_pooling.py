@@ -15,11 +15,13 @@ class Pool:
 
     def __init__(self, movies: xr.DataArray, per: str, halves: bool = False) -> None:
         require_movies(movies, "stimulus", "duration", "period", "window", "time")
-        window = movies.window.values
-        stimulus, duration, period = (
-            movies[name].broadcast_like(movies.window).values
-            for name in ("stimulus", "duration", "period")
+        window, stimulus, duration, period = (
+            movies[name].variable.set_dims(dict(movie=len(movies), frame=movies.shape[1])).values
+            for name in ("window", "stimulus", "duration", "period")
         )
+        if not (np.isin(window, [0, 1]).all() and window.any()):
+            raise ValueError("The window must be True or False at each frame, and True somewhere.")
+        window = window.astype(bool)
         stimuli, first, place = np.unique(stimulus, return_index=True, return_inverse=True)
         place, step = place.reshape(window.shape), float(movies.time[1] - movies.time[0])
         self._coords = {"stimulus": stimuli}

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -24,6 +25,12 @@ class Layer(nn.Module):
     def forward(self, inputs: Tensor) -> Tensor:
         outputs = through_time(self.cell, inputs)
         return outputs if self.norm is None else self.norm(outputs).relu()
+
+
+class Readout(nn.Linear):
+    def forward(self, values: Tensor) -> Tensor:
+        # Flattened, or `torch.vmap` would make a product for every frame.
+        return super().forward(values.flatten(0, -2)).unflatten(0, values.shape[:-1])
 
 
 class RecurrentNet(nn.Module):
@@ -80,14 +87,9 @@ class RecurrentNet(nn.Module):
         with seeded(draw_seed(rng)):
             sizes = zip([pixels, *widths], widths, strict=False)
             self.layers = nn.ModuleList(Layer(make(*size), size[1]) for size in sizes)
-            self.readout = nn.Linear(widths[-1], pixels)
+            self.readout = Readout(widths[-1], pixels)
             self.dropout = Dropout(dropout) if dropout else nn.Identity()
         self.stackable = all(getattr(layer.cell, "stackable", False) for layer in self.layers)
-
-    @property
-    def settings(self) -> dict[str, str | float]:
-        """What the shapes of the weights do not tell."""
-        return {"dropout": float(getattr(self.dropout, "share", 0)), "output": self.output}
 
     def forward(self, frames: Tensor) -> Tensor:
         if frames.shape[2:] != self.frame_shape:
@@ -99,14 +101,15 @@ class RecurrentNet(nn.Module):
         values = values[..., None] if self.spatial else values.flatten(2)
         for depth, layer in enumerate(self.layers):
             values = layer(self.dropout(values) if depth else values)
-        guess = self.readout(values.flatten(0, -2)).unflatten(0, values.shape[:-1])
-        guess = guess.transpose(0, 1).reshape(frames.shape)
+        guess = self.readout(values).transpose(0, 1).reshape(frames.shape)
         return torch.sigmoid(guess) if self.output == "sigmoid" else guess
 
 
 def _maker(cell: str | CellMaker) -> CellMaker:
     if isinstance(cell, nn.Module):
         raise TypeError("Pass the cell's class, not an instance: each layer makes its own.")
+    if isinstance(cell, type) and issubclass(cell, nn.RNNBase):
+        raise TypeError(f"A cell takes one frame at a time. Use torch.nn.{cell.__name__}Cell.")
     if callable(cell):
         return cell
     require_choice("cell", str(cell).lower(), list(CELLS))
@@ -114,7 +117,7 @@ def _maker(cell: str | CellMaker) -> CellMaker:
 
 
 def _widths(layers: int | None, units: int | Sequence[int]) -> list[int]:
-    given = list(units) if isinstance(units, Sequence) else None
+    given = list(units) if isinstance(units, Sequence | np.ndarray) else None
     layers = (len(given) if given else 1) if layers is None else layers
     require_count("layers", layers)
     widths: list = [units] * layers if given is None else given

@@ -2,26 +2,26 @@
 
 import os
 import time
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
 from itertools import zip_longest
 from typing import Any
 
 import numpy as np
 import torch
 import xarray as xr
-from torch import Tensor, nn
+from torch import nn
 
 from tuningfit._files import destination
-from tuningfit.fitting.options import progress_bar, require_count, require_share
+from tuningfit.fitting.options import progress_bar, require_count, require_share, resolve_device
 from tuningfit.fitting.simulate import Rng
 from tuningfit.networks._checkpoint import Checkpoint
-from tuningfit.networks._cohort import Cohort, Learner, Task, cohorts
-from tuningfit.networks._recurrent import RecurrentNet
+from tuningfit.networks._cohort import cohorts
+from tuningfit.networks._identity import described, require_same, sketch
 from tuningfit.networks._seeding import draw_seed
+from tuningfit.networks._task import Learner, Task
 
 _SAVE_SECONDS = 20
-_SKETCH = 32  # weights by which to recognise a network
 _RUNAWAY = 1e6  # times the first epoch's loss
 Networks = nn.Module | Sequence[nn.Module]
 
@@ -33,12 +33,21 @@ class DivergenceError(FloatingPointError):
 @dataclass(frozen=True, kw_only=True)
 class Settings:
     epochs: int
-    batch_size: int
-    learning_rate: float
-    rng: Rng | Sequence[Rng]
-    checkpoint: str | os.PathLike[str] | None
     device: torch.device
-    progress: bool | None
+    batch_size: int = 30
+    learning_rate: float = 0.001
+    rng: Rng | Sequence[Rng] = None
+    checkpoint: str | os.PathLike[str] | None = None
+    progress: bool | None = None
+
+    @classmethod
+    def given(cls, epochs: int, options: Mapping[str, Any]) -> "Settings":
+        known = [field.name for field in fields(cls)][1:]
+        if unknown := [name for name in options if name not in known]:
+            raise TypeError(
+                f"There is no keyword {unknown[0]!r}. The options of train are {known}."
+            )
+        return cls(**{**options, "epochs": epochs, "device": resolve_device(options.get("device"))})
 
     def __post_init__(self) -> None:
         require_count("epochs", self.epochs)
@@ -52,6 +61,8 @@ def as_list(networks: Networks) -> list[nn.Module]:
         raise TypeError(f"Expected a torch module or a list of them, not {networks!r:.80}.")
     if len(set(nets)) < len(nets):
         raise ValueError("One network is in the list twice. Build each with its own rng.")
+    if not all(any(weight.requires_grad for weight in net.parameters()) for net in nets):
+        raise ValueError("A network has no parameter that requires a gradient.")
     return nets
 
 
@@ -65,7 +76,9 @@ def per_network(name: str, value: Any, count: int) -> list[Any]:
 
 
 def _several(value: Any) -> bool:
-    return isinstance(value, list | tuple | range | nn.ModuleList)
+    return isinstance(value, list | tuple | range | nn.ModuleList) or (
+        isinstance(value, np.ndarray) and value.ndim == 1
+    )
 
 
 def run(
@@ -102,23 +115,23 @@ class _Training:
     ) -> None:
         self.path = None if settings.checkpoint is None else destination(settings.checkpoint)
         self.job = identity | {
-            "networks": [_described(net) for net in nets],
+            "networks": [described(net) for net in nets],
             "batch_size": int(settings.batch_size),
             "learning_rate": float(settings.learning_rate),
         }
         rng = settings.rng
         seeds = list(map(draw_seed, rng)) if _several(rng) else draw_seed(rng)  # type: ignore[arg-type]
         self.seeds = per_network("rng", seeds, len(nets))
-        self.first = np.array([_sketch(_weights(net)) for net in nets])
+        self.first = np.array([sketch(net) for net in nets])
         saved = Checkpoint.load(self.path) if self.path and self.path.exists() else None
         if saved:
-            self._require_same(saved, settings)
+            seeds = None if rng is None else self.seeds
+            require_same(saved, self.path, self.job, self.first, seeds, settings.epochs)
             self.seeds, self.first = saved.seeds, saved.first
         self.history: list[np.ndarray] = list(saved.history.T) if saved else []
         learners = list(map(Learner, nets, examples, self.seeds))
         how = settings.batch_size, settings.learning_rate, settings.device
-        self.groups = cohorts(learners, task, settings.batch_size, settings.device)
-        self.cohorts = [Cohort([learners[p] for p in group], task, *how) for group in self.groups]
+        self.groups, self.cohorts = zip(*cohorts(learners, task, *how), strict=True)
         for cohort, group in zip(self.cohorts, self.groups, strict=True) if saved else ():
             states = [saved.states[place] for place in group]  # type: ignore[union-attr]
             state = {n: torch.from_numpy(np.stack([s[n] for s in states])) for n in states[0]}
@@ -143,7 +156,7 @@ class _Training:
             raise DivergenceError(
                 f"Training diverged in epoch {epoch}: the loss of network {diverged[0]} is "
                 f"{losses[diverged[0]]:g}. All keep their weights from before that epoch. "
-                "Try a lower learning_rate."
+                "Try a lower learning_rate. In a long movie, an Elman cell can overflow at any rate."
             )
         self._keep([*self.history, losses])
         if time.monotonic() - self._saved[1] > _SAVE_SECONDS:
@@ -172,43 +185,3 @@ class _Training:
                     each[place][name] = row
         Checkpoint(self.job, self.seeds, self.first, np.transpose(history), each).save(self.path)
         self._saved = len(history), time.monotonic()
-
-    def _require_same(self, saved: Checkpoint, settings: Settings) -> None:
-        differing = [name for name, value in self.job.items() if saved.job.get(name) != value]
-        if not differing:
-            latest = [_sketch(torch.from_numpy(state["weights"])) for state in saved.states]
-            if not any(
-                np.allclose(self.first, known, atol=1e-5) for known in (saved.first, latest)
-            ):
-                differing.append("initial weights (build the networks with the same rng)")
-            if settings.rng is not None and self.seeds != saved.seeds:
-                differing.append("rng")
-        if differing:
-            raise ValueError(
-                f"{self.path} is the checkpoint of another run, which differs in "
-                f"{' and '.join(differing)}. Repeat that call, or give another path."
-            )
-        if saved.history.shape[1] > settings.epochs:
-            raise ValueError(
-                f"{self.path} is at epoch {saved.history.shape[1]}, past epochs={settings.epochs}. "
-                "Ask for at least as many, or give another path."
-            )
-
-
-def _described(net: nn.Module) -> dict[str, Any]:
-    """Describe an architecture as JSON, in terms that no new version of torch changes."""
-    shapes = {name: list(tensor.shape) for name, tensor in net.state_dict().items()}
-    frozen = [name for name, weight in net.named_parameters() if not weight.requires_grad]
-    settings = net.settings if isinstance(net, RecurrentNet) else None
-    return {"shapes": shapes, "frozen": frozen, "settings": settings}
-
-
-def _weights(net: nn.Module) -> Tensor:
-    trained = [p.detach().flatten().cpu() for p in net.parameters() if p.requires_grad]
-    if not trained:
-        raise ValueError("This network has no parameter that requires a gradient.")
-    return torch.cat(trained)
-
-
-def _sketch(weights: Tensor) -> np.ndarray:
-    return weights[np.linspace(0, len(weights) - 1, _SKETCH).astype(int)].double().numpy()
