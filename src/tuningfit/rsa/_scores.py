@@ -91,9 +91,12 @@ def noise_ceiling(
     require_choice("method", method, _METHODS)
     pairs = listed(square(rdms))
     _require_dim(pairs, over, 2)
-    scaled = _standardised(pairs.values, method)
-    scaled = pairs.copy(data=scaled * np.sqrt(pairs.count(PAIR).values)[..., None])
-    scaled = scaled.where(pairs.notnull())
+    known = pairs.count(PAIR).values[..., None].clip(min=1)
+    if method == "spearman":  # in exact arithmetic unless there are gaps, so that ties stay ties
+        values = (_ranks(pairs.values) - (known + 1) / 2) * (pairs.sizes[PAIR] / known)
+    else:
+        values = _standardised(pairs.values, method) * np.sqrt(known)
+    scaled = pairs.copy(data=values).where(pairs.notnull())
     total, count = scaled.sum(over), scaled.count(over)
     others = count - scaled.notnull()
     lower = _similarity(pairs, (total - scaled.fillna(0)) / others.where(others > 0), method, PAIR)
@@ -141,13 +144,15 @@ def _in_blocks(first: np.ndarray, second: np.ndarray, method: str) -> np.ndarray
 def _standardised(values: np.ndarray, method: str) -> np.ndarray:
     """Scale rows so that their products are similarities. Gaps become 0, and constant rows NaN."""
     seen = ~np.isnan(values)
-    if method == "spearman":
-        from scipy.stats import rankdata
-
-        values = rankdata(np.where(seen, values, np.inf), axis=-1)
-    values = np.where(seen, values, 0.0)
+    values = np.where(seen, _ranks(values) if method == "spearman" else values, 0.0)
     size = np.linalg.norm(values, axis=-1, keepdims=True)
     if method != "cosine":
         values -= seen * (values.sum(-1, keepdims=True) / seen.sum(-1, keepdims=True).clip(min=1))
     length = np.linalg.norm(values, axis=-1, keepdims=True)
     return values / np.where(length > _ROUNDING * size, length, np.nan)
+
+
+def _ranks(values: np.ndarray) -> np.ndarray:
+    from scipy.stats import rankdata
+
+    return rankdata(np.where(np.isnan(values), np.inf, values), axis=-1)

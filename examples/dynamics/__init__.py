@@ -1,0 +1,1 @@
+"""Representational dynamics after Kietzmann et al., from the public interface of tuningfit."""
