@@ -35,7 +35,7 @@ def category_means(targets: xr.DataArray, categories: np.ndarray, stimuli) -> xr
 
 
 def run(preset: Preset, data: Path, folder: Path) -> xr.Dataset:
-    """Return each held-out subject's scores, and category accuracies, for each fold of the images."""
+    """Return each held-out subject's scores and the category accuracies, by fold of images."""
     images, categories, rdms = objects92(data, preset.side)
     readout = rsa.readout({"whole head": "layers.2"}, rdms.time, STEP_DURATION)
     folds = []

@@ -169,7 +169,7 @@ class Units:
         else:
             taken = array[np.unravel_index(batch, self.shape)] if self.shape else array[None][batch]
         single = taken.dtype == np.float32
-        native = np.require(taken, np.float32 if single else np.float64, "CA")
+        native = np.require(taken, np.float32 if single else np.float64, ["C", "A"])
         return torch.tensor(native.ravel(), device=device).view(native.shape).double()
 
     def dataset(self, variables: Mapping[str, np.ndarray], **leading: Any) -> xr.Dataset:

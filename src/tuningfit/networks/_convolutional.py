@@ -66,8 +66,8 @@ class RecurrentConvNet(nn.Module):
     Parameters
     ----------
     connections : {"B", "BL", "BT", "BLT", "ramping"}
-        Bottom-up, with lateral or top-down ones or both; or bottom-up, with units that add a learned
-        share of their own last activity.
+        Bottom-up, with lateral or top-down ones or both; or bottom-up, with units that add a
+        learned share of their own last activity.
     maps : sequence of int
         Of each layer. Each has half of the rows and columns of the one below.
     kernel : int
@@ -125,10 +125,10 @@ class RecurrentConvNet(nn.Module):
     def paper(cls, name: str = "BLT", **options: Any) -> "RecurrentConvNet":
         """Return ``"B"``, ``"BL"``, ``"BT"``, ``"BLT"``, ``"B_K9"`` or ``"B_K11"`` at full size.
 
-        That is six layers for images of 96 pixels, and 565 categories. ``options`` change any of it.
+        That is six layers for images of 96 pixels, and 565 categories. ``options`` override it.
         """
         require_choice("name", name, list(_PAPER))
-        preset = dict(zip(("connections", "kernel"), _PAPER[name], strict=True))
+        preset: dict[str, Any] = dict(zip(("connections", "kernel"), _PAPER[name], strict=True))
         return cls(**preset | {"maps": _PAPER_MAPS, "categories": 565} | options)
 
     @contextmanager

@@ -37,7 +37,7 @@ class Images:
         indexed = hasattr(dataset, "__getitem__") and hasattr(dataset, "__len__")
         if not indexed or isinstance(dataset, IterableDataset | str | tuple):
             raise TypeError(
-                f"Images are a tensor or a torch Dataset with a length, not {type(dataset).__name__}. "
+                f"Images are a tensor or a Dataset with a length, not {type(dataset).__name__}. "
                 "To give categories, use torch.utils.data.TensorDataset(images, categories)."
             )
         if not len(dataset):
@@ -114,7 +114,7 @@ class Viewing:
         self._size = int(np.clip(BATCH_ELEMENTS[device.type] // each, 8, _MOST_IMAGES))
 
     def driven(self) -> dict[str, list[int]]:
-        """Return the steps at which each layer depends on the image, as before input it does not."""
+        """Return the steps at which each layer depends on the image."""
         with seeded(0):
             (batch,) = self.images.batches([torch.zeros(1, dtype=torch.long)], self.like)
         noise = np.random.default_rng(0).random((2, *batch.images.shape[1:]))
@@ -153,7 +153,7 @@ class Viewing:
             if len(shapes) != 1 or steps[0].ndim < 2 or len(steps[0]) != len(images):
                 raise ValueError(
                     f"{name!r} ran {len(steps)} times on {len(images)} images, with outputs shaped "
-                    f"{shapes or ()}. A layer has to return one (image, feature, ...) shape at each step."
+                    f"{shapes or ()}. A layer has to return (image, feature, ...) at each step."
                 )
             if not math.isfinite(sum(step.sum() for step in steps)):
                 raise ValueError(f"The activity of {name or 'the network'!r} is not finite.")

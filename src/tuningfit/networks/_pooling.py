@@ -24,7 +24,7 @@ class Pool:
         window = window.astype(bool)
         stimuli, first, place = np.unique(stimulus, return_index=True, return_inverse=True)
         place, step = place.reshape(window.shape), float(movies.time[1] - movies.time[0])
-        self._coords = {"stimulus": stimuli}
+        self._coords: dict = {"stimulus": stimuli}
         for name, values in (("duration", duration), ("period", period)):
             self._coords[name] = "stimulus", values.ravel()[first]
             if not np.array_equal(values.ravel()[first][place], values, equal_nan=True):

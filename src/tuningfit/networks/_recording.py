@@ -93,7 +93,7 @@ def layer_names(net: nn.Module, layers: str | Sequence[str] | None) -> tuple[lis
     if layers is None and isinstance(net, RecurrentNet | RecurrentConvNet):
         places = range(len(net.layers))
         return [f"layers.{place}" for place in places], [place + 1 for place in places]
-    names = list(dict.fromkeys(np.atleast_1d(layers).tolist()))
+    names = list(dict.fromkeys(np.array(layers, object, ndmin=1)))
     if not names or not all(isinstance(name, str) for name in names):
         known = [name for name, _ in net.named_modules()][1:] if isinstance(net, nn.Module) else []
         raise ValueError(f"Pass one torch module, and layers= with some of its names {known}.")
@@ -108,7 +108,8 @@ def _joined(layers: list[xr.DataArray], labels: list) -> xr.DataArray:
 
 
 def _pooled(playback: Playback, movies: xr.DataArray, per: str) -> list[xr.DataArray]:
-    pool, sums = Pool(movies, per, halves=True), []
+    pool = Pool(movies, per, halves=True)
+    sums: list[torch.Tensor] = []
     for span, activity in playback:
         sums = sums or [pool.zeros(layer.shape[2], playback.device) for layer in activity]
         for total, layer in zip(sums, activity, strict=True):

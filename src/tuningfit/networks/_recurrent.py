@@ -108,8 +108,8 @@ class RecurrentNet(nn.Module):
 def _maker(cell: str | CellMaker) -> CellMaker:
     if isinstance(cell, nn.Module):
         raise TypeError("Pass the cell's class, not an instance: each layer makes its own.")
-    if isinstance(cell, type) and issubclass(cell, nn.RNNBase):
-        raise TypeError(f"A cell takes one frame at a time. Use torch.nn.{cell.__name__}Cell.")
+    if cell in (nn.RNN, nn.LSTM, nn.GRU):
+        raise TypeError("A cell takes one frame at a time. Use RNNCell, LSTMCell or GRUCell.")
     if callable(cell):
         return cell
     require_choice("cell", str(cell).lower(), list(CELLS))

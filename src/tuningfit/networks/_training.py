@@ -16,9 +16,9 @@ from tuningfit._files import destination
 from tuningfit.fitting.options import progress_bar, require_count, require_share, resolve_device
 from tuningfit.fitting.simulate import Rng
 from tuningfit.networks._checkpoint import Checkpoint
-from tuningfit.networks._cohort import cohorts
 from tuningfit.networks._identity import described, require_same, sketch
 from tuningfit.networks._seeding import draw_seed
+from tuningfit.networks._stack import cohorts
 from tuningfit.networks._task import Learner, Task
 
 _SAVE_SECONDS = 20
@@ -125,8 +125,8 @@ class _Training:
         self.first = np.array([sketch(net) for net in nets])
         saved = Checkpoint.load(self.path) if self.path and self.path.exists() else None
         if saved:
-            seeds = None if rng is None else self.seeds
-            require_same(saved, self.path, self.job, self.first, seeds, settings.epochs)
+            asked = None if rng is None else self.seeds
+            require_same(saved, self.path, self.job, self.first, asked, settings.epochs)
             self.seeds, self.first = saved.seeds, saved.first
         self.history: list[np.ndarray] = list(saved.history.T) if saved else []
         learners = list(map(Learner, nets, examples, self.seeds))
@@ -156,7 +156,7 @@ class _Training:
             raise DivergenceError(
                 f"Training diverged in epoch {epoch}: the loss of network {diverged[0]} is "
                 f"{losses[diverged[0]]:g}. All keep their weights from before that epoch. "
-                "Try a lower learning_rate. In a long movie, an Elman cell can overflow at any rate."
+                "Try a lower learning_rate. In a long movie, an Elman cell may overflow anyway."
             )
         self._keep([*self.history, losses])
         if time.monotonic() - self._saved[1] > _SAVE_SECONDS:

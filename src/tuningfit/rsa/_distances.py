@@ -18,8 +18,8 @@ def distances(patterns: Tensor, metric: Metric = "correlation") -> Tensor:
     patterns : Tensor
         Over (..., unit, stimulus).
     metric : {"correlation", "cosine", "euclidean"}
-        As in `scipy.spatial.distance.pdist`. A pattern that is constant (or zero, for cosine) has no
-        direction, and is at distance 1 from all others, so that training can go on.
+        As in `scipy.spatial.distance.pdist`. A pattern that is constant (or zero, for cosine) has
+        no direction, and is at distance 1 from all others, so that training can go on.
 
     Returns
     -------

@@ -60,8 +60,8 @@ def train_distances(
 ) -> xr.DataArray:
     """Train a network, in place, so that its correlation distances follow measured RDM movies.
 
-    The loss is the mean, over regions, times and the pairs of images in a batch, of the squared error
-    of the distance over the variance of that target frame. A category loss adds to it, and decays.
+    The loss is the mean, over regions, times and the pairs of images in a batch, of the squared
+    error of the distance over the variance of that target frame. A decaying category loss is added.
 
     Parameters
     ----------
@@ -79,7 +79,7 @@ def train_distances(
         For each image, the stimulus whose distances it inherits. Pairs within one are masked. By
         default the images are the stimuli, in the targets' order.
     category_weight : float, optional
-        The category loss' first weight. By default 1 if the images have categories, and otherwise 0.
+        The category loss' first weight. By default 1 if the images have categories, or else 0.
     half_life : float
         The epochs in which that weight halves.
     variance_floor : float

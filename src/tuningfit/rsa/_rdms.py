@@ -33,8 +33,8 @@ def rdm(
     Parameters
     ----------
     responses : DataArray, ndarray or Tensor
-        With a ``stimulus`` dim, or shaped (..., unit, stimulus). A ``repeat`` dim is averaged. Within
-        one RDM, a unit or a stimulus may be missing (NaN) as a whole.
+        With a ``stimulus`` dim, or shaped (..., unit, stimulus). A ``repeat`` dim is averaged.
+        Within one RDM, a unit or a stimulus may be missing (NaN) as a whole.
     over : str or sequence of str
         The dims that make up a pattern.
     metric : {"correlation", "cosine", "euclidean"}

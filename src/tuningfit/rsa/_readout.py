@@ -82,8 +82,9 @@ class Sites:
         ):
             if (places < 0).all():
                 raise ValueError(
-                    f"Region {region!r} maps to steps {own.min()} to {own.max()}, but '{layer}' responds to "
-                    f"images at steps {driven[layer]}. Check step_duration's unit, and the network's steps."
+                    f"Region {region!r} maps to steps {own.min()} to {own.max()}, but '{layer}' "
+                    f"responds to images at steps {driven[layer]}. Check step_duration's unit, "
+                    "and the network's steps."
                 )
 
     def patterns(self, activity: Mapping[str, list[Tensor]]) -> list[Tensor]:

@@ -1,6 +1,5 @@
 """Score RDMs against each other, and against what noise allows."""
 
-from collections.abc import Hashable
 from typing import Literal
 
 import numpy as np
@@ -31,8 +30,8 @@ def compare(first: xr.DataArray, second: xr.DataArray, method: Method = "pearson
     Returns
     -------
     xarray.DataArray
-        Over the other dims of both. It is NaN where either RDM is missing and, with a warning, where
-        either is constant.
+        Over the other dims of both. It is NaN where either RDM is missing and, with a warning,
+        where either is constant.
     """
     require_choice("method", method, _METHODS)
     return _similarity(*listed_alike(first, second), method, PAIR)
@@ -85,7 +84,7 @@ def noise_ceiling(
     Returns
     -------
     xarray.Dataset
-        Each subject's similarity to the mean of the others, ``lower``, and to that of all, ``upper``.
+        Each subject's similarity to the mean of the others, ``lower``, and of all, ``upper``.
         The ceiling is their mean over subjects.
     """
     require_choice("method", method, _METHODS)
@@ -113,7 +112,7 @@ def _require_dim(pairs: xr.DataArray, dim: str, least: int) -> None:
 
 
 def _similarity(
-    first: xr.DataArray, second: xr.DataArray, method: str, dim: Hashable, warn: bool = True
+    first: xr.DataArray, second: xr.DataArray, method: str, dim: str, warn: bool = True
 ) -> xr.DataArray:
     cores = {"input_core_dims": [[dim], [dim]], "kwargs": {"method": method}}
     found = xr.apply_ufunc(_in_blocks, first, second, **cores).rename("similarity")  # type: ignore[arg-type]

@@ -88,7 +88,7 @@ def _places(stimuli: pd.Index, conditions: ArrayLike | None, images: int) -> np.
     places = stimuli.get_indexer(labels)
     if (places < 0).any():
         raise ValueError(
-            f"Image {places.argmin()} has the condition {labels.tolist()[places.argmin()]!r}, which is not "
-            f"among the targets' stimuli, such as {stimuli[:3].tolist()}."
+            f"Image {places.argmin()} has the condition {labels.tolist()[places.argmin()]!r}, "
+            f"which is not among the targets' stimuli, such as {stimuli[:3].tolist()}."
         )
     return places

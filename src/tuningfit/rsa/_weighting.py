@@ -40,8 +40,8 @@ def fit_readout(
     """Find where a network, as it is, comes nearest to each region's RDM movie.
 
     A correlation distance is a sum over a layer's features. Each gets a non-negative weight, which
-    holds at all times, and one offset is added. Steps follow time at an even pace, from any start. The
-    layer, pace and weights with the lowest `train_distances` loss win. Score them on other images.
+    holds at all times, and one offset is added. Steps follow time at an even pace, from any start.
+    The layer, pace and weights of lowest `train_distances` loss win. Score them on other images.
 
     Parameters
     ----------
@@ -55,8 +55,8 @@ def fit_readout(
     Returns
     -------
     xarray.Dataset
-        A read-out for `network_rdms`: each region's ``layer``, ``offset`` and training ``loss``, its
-        ``step`` over time, and its ``weight`` over features.
+        A read-out for `network_rdms`: each region's ``layer``, ``offset`` and training ``loss``,
+        its ``step`` over time, and its ``weight`` over features.
     """
     device, dataset, rdms = resolve_device(device), Images(images), movie(targets)
     wanted = Targets(rdms, conditions, len(dataset), variance_floor, device)
@@ -86,19 +86,22 @@ def fit_readout(
             for pace in _paces(rdms.time.values.astype(float), len(steps))
         )
         chosen.append(min(choices, key=lambda choice: choice.loss))
+    return _as_readout(chosen).assign_coords({dim: rdms[dim].values for dim in FRAME_DIMS})
+
+
+def _as_readout(chosen: list[_Choice]) -> xr.Dataset:
     weights = np.full((len(chosen), max(len(choice.weights) for choice in chosen)), np.nan)
     for row, choice in zip(weights, chosen, strict=True):
         row[: len(choice.weights)] = choice.weights
     found = {n: ("region", [getattr(c, n) for c in chosen]) for n in ("layer", "offset", "loss")}
-    found |= {
-        "step": (FRAME_DIMS, [c.steps for c in chosen]),
-        "weight": (("region", "feature"), weights),
-    }  # type: ignore[dict-item]
-    return xr.Dataset(found, {dim: rdms[dim].values for dim in FRAME_DIMS})
+    steps = [choice.steps for choice in chosen]
+    return xr.Dataset(found).assign(
+        step=(FRAME_DIMS, steps), weight=(("region", "feature"), weights)
+    )
 
 
 def _paces(times: np.ndarray, steps: int) -> Iterator[np.ndarray]:
-    """Yield each even passage through the steps, which may wait at the first or rest at the last."""
+    """Yield each even passage through the steps, which may wait at either end."""
     share = (times - times.min()) / (np.ptp(times) or 1.0)
     ends = [(a, b) for a in range(-steps, steps) for b in range(max(a, 0), 2 * steps)]
     paces = [np.floor(a + (b - a) * share + 0.5).clip(0, steps - 1) for a, b in ends]
@@ -106,7 +109,7 @@ def _paces(times: np.ndarray, steps: int) -> Iterator[np.ndarray]:
 
 
 class _Sums:
-    """The normal equations of a layer's steps against all frames. The last feature is the offset."""
+    """Normal equations of a layer's steps against all frames. The last feature is the offset."""
 
     def __init__(self, targets: Targets) -> None:
         self.targets = targets
