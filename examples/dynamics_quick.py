@@ -14,7 +14,7 @@ from dynamics.students import PRESETS
 
 with tempfile.TemporaryDirectory() as folder:
     found = teachers.run(PRESETS["quick"], Path(folder))
-print(found.frames.mean(["subject", "region"]).to_pandas().round(2))
+print(found.frames.mean(["session", "subject", "region"]).to_pandas().round(2))
 
 # %%
 figures = report.simulation_figures(found)

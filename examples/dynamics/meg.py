@@ -1,5 +1,6 @@
 """Score networks on human MEG, with images and subjects both held out."""
 
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +10,7 @@ from torch.utils.data import TensorDataset
 from tuningfit import networks, rsa
 
 from .recordings import objects92
-from .students import Jittered, Preset, School, architectures, by_model
+from .students import Jittered, Preset, School, architectures, joined
 
 MAPS, STEPS, STEP_DURATION = (8, 16, 24), 5, 35  # ms, which puts the windows at steps 2 and 4
 
@@ -34,50 +35,44 @@ def category_means(targets: xr.DataArray, categories: np.ndarray, stimuli) -> xr
     )
 
 
+def read_out(net, images, targets, test_images, stimuli) -> xr.DataArray:
+    """Fit a frozen network to each window apart, since they may come from different regions."""
+    windows = []
+    for time in targets.time.values:
+        fitted = rsa.fit_readout(net, images, targets.sel(time=[time]))
+        windows.append(rsa.network_rdms(net, test_images, fitted, stimuli))
+    return xr.concat(windows, "time")
+
+
 def run(preset: Preset, data: Path, folder: Path) -> xr.Dataset:
-    """Return each held-out subject's scores and the category accuracies, by fold of images."""
-    images, categories, rdms = objects92(data, preset.side)
-    readout = rsa.readout({"whole head": "layers.2"}, rdms.time, STEP_DURATION)
-    folds = []
-    for fold in range(preset.image_folds):
-        held_out = np.arange(len(images)) % preset.image_folds == fold  # sorted by category
-        seen, unseen = np.flatnonzero(~held_out), np.flatnonzero(held_out)
-        school = School(
-            Jittered(images[seen], categories[seen]), None, preset.updates, folder / f"meg {fold}"
-        )
+    """Return each held-out subject's scores, and the category accuracies, by fold of images."""
+    recording = objects92(data, preset.side)
+    return xr.concat(
+        [one_fold(*recording, n, preset, folder) for n in range(preset.image_folds)], "fold"
+    )
 
-        def untrained(fold=fold):
-            return architectures(MAPS, STEPS, 6, rng=fold)
 
-        classifiers = {
-            name: school.teach_categories(name, net) for name, net in untrained().items()
-        }
-        test = TensorDataset(images[unseen], categories[unseen])
-        accuracy = {name: networks.accuracy(net, test)[-1] for name, net in classifiers.items()}
-        frozen = {f"{name} categories": net for name, net in classifiers.items()}
-        frozen["BLT random"] = untrained()["BLT"]
-        scores = []
-        for half in (0, 1):
-            targets = among(rdms[half::2].mean("subject"), seen)
-            read = {
-                f"{name} distances": (
-                    school.teach_distances(f"{name} {half}", net, targets, readout),
-                    readout,
-                )
-                for name, net in untrained().items()
-            }
-            read |= {
-                n: (net, rsa.fit_readout(net, images[seen], targets)) for n, net in frozen.items()
-            }
-            movies = {
-                n: rsa.network_rdms(net, images[unseen], at, unseen)
-                for n, (net, at) in read.items()
-            }
-            movies["category means"] = category_means(targets, categories.numpy(), unseen)
-            scores.append(rsa.compare(by_model(movies), among(rdms[1 - half :: 2], unseen)))
-        found = rsa.noise_ceiling(among(rdms, unseen)).assign(
-            score=xr.concat(scores, "subject").sortby("subject"),
-            accuracy=by_model(accuracy).rename(model="network"),
-        )
-        folds.append(found.squeeze("region", drop=True))
-    return xr.concat(folds, "fold")
+def one_fold(images, categories, rdms, fold: int, preset: Preset, folder: Path) -> xr.Dataset:
+    held_out = np.arange(len(images)) % preset.image_folds == fold  # they are sorted by category
+    seen, unseen = np.flatnonzero(~held_out), np.flatnonzero(held_out)
+    training = Jittered(images[seen], categories[seen])
+    school = School(training, None, preset.updates, folder / f"meg {fold}")
+    untrained = partial(architectures, MAPS, STEPS, 6)
+    classifiers = {n: school.teach_categories(n, net) for n, net in untrained(2 * fold).items()}
+    frozen = {f"{name} categories": net for name, net in classifiers.items()}
+    readout, scores = rsa.readout({"whole head": "layers.2"}, rdms.time, STEP_DURATION), []
+    for half in (0, 1):
+        targets, seed, movies = among(rdms[half::2].mean("subject"), seen), 2 * fold + half, {}
+        for name, net in untrained(seed).items():
+            school.teach_distances(f"{name} {half}", net, targets, readout)
+            movies[f"{name} distances"] = rsa.network_rdms(net, images[unseen], readout, unseen)
+        for name, net in (frozen | {"BLT random": untrained(seed)["BLT"]}).items():
+            movies[name] = read_out(net, images[seen], targets, images[unseen], unseen)
+        movies["category means"] = category_means(targets, categories.numpy(), unseen)
+        scores.append(rsa.compare(joined(movies, "model"), among(rdms[1 - half :: 2], unseen)))
+    test = TensorDataset(images[unseen], categories[unseen])
+    accuracy = {name: networks.accuracy(net, test)[-1] for name, net in classifiers.items()}
+    found = rsa.noise_ceiling(among(rdms, unseen)).assign(
+        score=xr.concat(scores, "subject").sortby("subject"), accuracy=joined(accuracy, "network")
+    )
+    return found.squeeze("region", drop=True)

@@ -22,7 +22,8 @@ def simulation_tables(found: xr.Dataset) -> dict[str, pd.DataFrame]:
     scores = found[["frames", "trajectory", "ceiling"]]
     lead = _lead(scores.drop_vars("ceiling").to_dataarray("score"), "student")
     return {
-        "simulation": _frame(scores.mean("subject").transpose("teacher", "student", "region")),
+        "simulation": _frame(scores.mean(["session", "subject"]).transpose("teacher", ...)),
+        "simulation_by_seed": _frame(scores.mean(["region", "subject"])),
         "simulation_tests": stats.wilcoxon(
             lead, by=["teacher", "score", "student", "region"], unit="subject"
         ),
@@ -30,15 +31,13 @@ def simulation_tables(found: xr.Dataset) -> dict[str, pd.DataFrame]:
 
 
 def meg_tables(found: xr.Dataset) -> dict[str, pd.DataFrame]:
-    means = found.mean(["fold", "subject"])
+    means, lead = found.mean(["fold", "subject"]), _lead(found.score, "model")
     table = means.score.to_dataset("model").assign(means[["lower", "upper"]])
     table["categories / distances"] = table["BLT categories"] / table[REFERENCE]
     return {
         "meg": _frame(table),
-        "meg_tests": stats.wilcoxon(
-            _lead(found.score, "model"), by=["time", "model"], unit="subject"
-        ),
-        "meg_by_fold": _frame(found.score.mean("subject").to_dataset("model")),
+        "meg_tests": stats.wilcoxon(lead, by=["time", "model"], unit="subject"),
+        "meg_tests_by_fold": stats.paired(lead, None, by=["time", "model"], unit="fold"),
         "meg_accuracy": _frame(means[["accuracy"]]),
     }
 
@@ -61,6 +60,7 @@ def _strip(rows: dict[str, xr.DataArray], title: str) -> plt.Figure:
 
 
 def simulation_figures(found: xr.Dataset) -> dict[str, plt.Figure]:
+    found = found.isel(session=0)
     shown = found.sel(teacher="BLT", region="middle").isel(time=slice(1, None, 2))
     rows = {"measured": shown.measured} | {
         s: shown.movie.sel(student=s) for s in found.student.values

@@ -80,5 +80,5 @@ class School:
         return net
 
 
-def by_model(movies: dict[str, xr.DataArray]) -> xr.DataArray:
-    return xr.concat(list(movies.values()), xr.Variable("model", list(movies)))
+def joined(named: dict, dim: str):
+    return xr.concat(list(named.values()), xr.Variable(dim, list(named)))

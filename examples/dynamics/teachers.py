@@ -1,5 +1,6 @@
 """The paper's whole analysis, on recordings that are simulated from a known network."""
 
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -9,11 +10,12 @@ from torch.utils.data import TensorDataset
 
 from tuningfit import networks, rsa
 
-from .students import Preset, School, architectures, by_model
+from .students import Preset, School, architectures, joined
 
 MAPS, STEPS, STEP_DURATION = (8, 12, 16), 12, 25  # ms
 REGIONS = {"early": "layers.0", "middle": "layers.1", "high": "layers.2"}
-SUBJECTS, SESSIONS, SENSORS, NOISE = 15, 2, 200, 0.5  # noise in SDs of the signal
+SUBJECTS, SESSIONS, SENSORS, NOISE = 15, 2, 200, 0.5  # noise in SDs of each frame's signal
+TEACHER_RAMP = 2.0
 SHAPES, COLOURS, VARIANTS = 6, 6, 8
 CONDITIONS = SHAPES * COLOURS
 
@@ -49,7 +51,11 @@ def measured(teacher, stimuli, rng: np.random.Generator) -> xr.DataArray:
         units = networks.record_images(teacher, stimuli, layer)[0].values
         sensors = rng.normal(size=(SUBJECTS, SENSORS, len(units)))
         signal = np.tensordot(sensors, units - units.mean(0), 1)[:, None]
-        noisy = rng.normal(signal, NOISE * signal.std(), (SUBJECTS, SESSIONS, *signal.shape[2:]))
+        noisy = rng.normal(
+            signal,
+            NOISE * signal.std((0, 1, 2, 4), keepdims=True),
+            (SUBJECTS, SESSIONS, *signal.shape[2:]),
+        )
         regions.append(xr.DataArray(noisy, dims=["subject", "session", "unit", "time", "stimulus"]))
     responses = xr.concat(regions, xr.Variable("region", list(REGIONS)))
     rdms = rsa.rdm(responses.assign_coords(time=STEP_DURATION * (np.arange(STEPS) + 0.5)))
@@ -57,50 +63,45 @@ def measured(teacher, stimuli, rng: np.random.Generator) -> xr.DataArray:
     return rdms.where(rdms.time > arrival)
 
 
+def teachers() -> dict[str, networks.RecurrentConvNet]:
+    blt, ramping, _ = architectures(MAPS, STEPS, SHAPES, rng=0).values()
+    for layer in ramping.layers:  # categories alone would leave its movie almost still
+        layer.log_ramp.requires_grad_(False).fill_(np.log(TEACHER_RAMP))
+    return {"BLT": blt, "ramping": ramping}
+
+
 def run(preset: Preset, folder: Path) -> xr.Dataset:
-    """Return, for a BLT and a ramping teacher, both scores of every student, and some movies."""
+    """Return both scores of every student, and the movies, over (teacher, training session)."""
     rng, conditions = np.random.default_rng(0), np.arange(CONDITIONS).repeat(VARIANTS)
     stimuli = drawn(np.arange(CONDITIONS), preset.side, rng, 0)  # no network trains on these
     images = drawn(conditions, preset.side, rng, 1)
     school = School(images, conditions, preset.updates, folder / "simulation")
-
-    def untrained(seed=1):
-        return architectures(MAPS, STEPS, SHAPES, rng=seed)
-
-    frozen = {
-        "BLT categories": school.teach_categories("BLT", untrained()["BLT"]),
-        "BLT random": untrained()["BLT"],
-    }
-    results = {}
-    for kind, teacher in list(untrained(seed=0).items())[:2]:
+    untrained, results = partial(architectures, MAPS, STEPS, SHAPES), {}
+    classifier = school.teach_categories("BLT", untrained(1)["BLT"])
+    frozen = {"BLT categories": classifier, "BLT random": untrained(1)["BLT"]}
+    for kind, teacher in teachers().items():
         rdms = measured(school.teach_categories(f"teacher {kind}", teacher), stimuli, rng)
         readout, turns = rsa.readout(REGIONS, rdms.time, STEP_DURATION), []
         for session in range(preset.sessions):
-            targets, test = (
-                rdms.isel(session=session).mean("subject"),
-                rdms.isel(session=1 - session),
-            )
-            read = {
-                f"{name} distances": (
-                    school.teach_distances(f"{kind} {session} {name}", net, targets, readout),
-                    readout,
-                )
-                for name, net in untrained().items()
-            }
+            targets, movies = rdms.isel(session=session).mean("subject"), {}
+            for name, net in untrained(1 + session).items():
+                school.teach_distances(f"{kind} {session} {name}", net, targets, readout)
+                movies[f"{name} distances"] = rsa.network_rdms(net, stimuli, readout)
             for name, net in frozen.items():
-                read[name] = net, rsa.fit_readout(net, images, targets, conditions=conditions)
-            movies = by_model(
-                {n: rsa.network_rdms(net, stimuli, at) for n, (net, at) in read.items()}
-            )
-            found = {
-                "frames": rsa.compare(movies, test).mean("time"),
-                "trajectory": rsa.compare_trajectories(movies, test),
-                "ceiling": rsa.noise_ceiling(test).lower.mean("time"),
-                "movie": movies.where(test.notnull().any("subject")),
-                "measured": test.mean("subject"),
-            }
-            turns.append(xr.Dataset(found))
-        results[kind] = xr.concat(turns, "turn").mean("turn")
-    return by_model(
-        {kind: found.rename(model="student") for kind, found in results.items()}
-    ).rename(model="teacher")
+                fitted = rsa.fit_readout(net, images, targets, conditions=conditions)
+                movies[name] = rsa.network_rdms(net, stimuli, fitted)
+            movies["the teacher"] = rsa.network_rdms(teacher, stimuli, readout)
+            turns.append(scored(joined(movies, "student"), rdms.isel(session=1 - session)))
+        results[kind] = xr.concat(turns, "session")
+    return joined(results, "teacher")
+
+
+def scored(movies: xr.DataArray, test: xr.DataArray) -> xr.Dataset:
+    found = {
+        "frames": rsa.compare(movies, test).mean("time"),
+        "trajectory": rsa.compare_trajectories(movies, test),
+        "ceiling": rsa.noise_ceiling(test).lower.mean("time"),
+        "movie": movies.where(test.notnull().any("subject")),
+        "measured": test.mean("subject"),
+    }
+    return xr.Dataset(found)

@@ -122,6 +122,8 @@ def test_a_feed_forward_module_has_one_step():
     ("images", "message"),
     [
         (IMAGES, "pairs"),
+        ([(image, "cat.png") for image in IMAGES], "whole numbers"),
+        ([IMAGES[0], IMAGES[1, :, 1:]], "resize"),
         ((IMAGES, torch.arange(5)), "TensorDataset"),
         (TensorDataset(IMAGES, torch.arange(5)), "enough categories"),
         (TensorDataset(IMAGES.byte(), torch.arange(5)), "floats"),

@@ -83,6 +83,13 @@ def test_comparisons_and_ceilings_are_rsatoolboxs(responses, method):
     np.testing.assert_allclose([ceiling.lower, ceiling.upper], expected)
 
 
+def test_rsatoolboxs_index_keeps_reordered_patterns_apart(rng):
+    values = rng.random((1, 15))
+    plain, turned = (rsatoolbox.rdm.RDMs(values.copy()) for _ in "ab")
+    turned.reorder([5, 4, 3, 2, 1, 0])
+    np.testing.assert_allclose(rsa.compare(*map(rsa.from_rsatoolbox, (plain, turned))), 1)
+
+
 def test_a_movie_goes_to_rsatoolbox_and_back(responses):
     rdms = rsa.rdm(responses.assign_coords(subject=list("dcba")))
     xr.testing.assert_allclose(
@@ -130,6 +137,11 @@ def test_a_constant_rdm_is_named(responses):
         (lambda r: rsa.compare(rsa.rdm(r), rsa.rdm(r[..., 1:])), r"only one has \['hand'\]"),
         (lambda r: rsa.compare(rsa.rdm(r), rsa.rdm(r.values[0, 0])), "differ in 'stimulus_a'"),
         (lambda r: rsa.compare(rsa.rdm(r), rsa.rdm(r[:, 1:])), "differ in 'time'"),
+        (
+            lambda r: rsa.compare(*(rsa.rdm(s.drop_vars("stimulus")) for s in (r, r[..., ::-1]))),
+            "disagree on .animate",
+        ),
+        (lambda r: rsa.readout({"V1": "layers.0"}, [0.01, 0.1], 30), "one unit"),
         (lambda r: rsa.compare(rsa.rdm(r), np.eye(6)), "from_array"),
         (lambda r: rsa.rdm(r[..., [0, 0, 1]]), "twice"),
         (lambda r: rsa.rdm(r, over="channel"), "over must"),

@@ -19,7 +19,7 @@ def _logits(output: Any, batch: Batch) -> tuple[Tensor, Tensor]:
     """Return (image, step, category), and the true categories."""
     logits, truth = first_tensor(output), batch.categories
     if truth is None:
-        raise ValueError("This needs a dataset of (image, category) pairs.")
+        raise ValueError("This needs a dataset of (image, category) pairs, with whole numbers.")
     if logits.ndim not in (2, 3) or truth.min() < 0 or truth.max() >= logits.shape[-1]:
         raise ValueError(
             f"There are categories from {truth.min()} to {truth.max()}, but the network returns "

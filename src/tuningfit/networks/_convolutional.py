@@ -38,9 +38,7 @@ class ConvLayer(nn.Module):
         self.bottom_up = convolution(below, bias=True)
         self.lateral = convolution(maps) if "L" in connections else None
         self.top_down = convolution(above) if "T" in connections and above else None
-        self.log_ramp = (
-            nn.Parameter(torch.tensor(math.log(0.5))) if connections == "ramping" else None
-        )
+        self.log_ramp = nn.Parameter(torch.zeros(())) if connections == "ramping" else None
         groups = max(n for n in range(1, max(1, maps // _MAPS_IN_A_GROUP) + 1) if maps % n == 0)
         self.norm = nn.GroupNorm(groups, maps)
         self.lateral_gain = self.top_down_gain = 1.0
@@ -129,24 +127,28 @@ class RecurrentConvNet(nn.Module):
         """
         require_choice("name", name, list(_PAPER))
         preset: dict[str, Any] = dict(zip(("connections", "kernel"), _PAPER[name], strict=True))
-        return cls(**preset | {"maps": _PAPER_MAPS, "categories": 565} | options)
+        preset |= {"maps": _PAPER_MAPS, "categories": 565, **options}
+        return cls(**preset)
 
     @contextmanager
     def turned_down(
-        self, lateral: float = 1.0, top_down: float = 1.0, layers: Sequence[int] | None = None
+        self, lateral: float = 1.0, top_down: float = 1.0, layers: Sequence[str] | None = None
     ) -> Iterator[None]:
         """Scale the lateral or top-down input to some layers, by default all, within a ``with``.
 
-        Layers count from 0, as in their names.
+        ``layers`` are names, such as ``"layers.0"``.
         """
-        for letter, name, gain in (("L", "lateral", lateral), ("T", "top_down", top_down)):
+        named: dict[str, Any] = {f"layers.{n}": layer for n, layer in enumerate(self.layers)}
+        for name in (names := list(named) if layers is None else np.atleast_1d(layers).tolist()):
+            require_choice("A layer", name, list(named))
+        chosen = [named[name] for name in names]
+        for name, gain in (("lateral", lateral), ("top_down", top_down)):
             if not 0 <= gain < math.inf:
                 raise ValueError(f"{name} is a gain of 0 or more, not {gain!r}.")
-            if gain != 1 and letter not in self.connections:
-                raise ValueError(f"A {self.connections} network has no {name} input to turn down.")
-        chosen: list[Any] = (
-            list(self.layers) if layers is None else [self.layers[n] for n in layers]
-        )
+            if gain != 1 and all(getattr(layer, name) is None for layer in chosen):
+                raise ValueError(
+                    f"In this {self.connections} network, {names} have no {name} input."
+                )
         before = [(layer.lateral_gain, layer.top_down_gain) for layer in chosen]
         for layer in chosen:
             layer.lateral_gain, layer.top_down_gain = lateral, top_down

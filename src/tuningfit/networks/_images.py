@@ -1,13 +1,14 @@
 """Still images from any torch dataset, and what a network's layers do with them."""
 
 import math
+import os
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.utils.data import DataLoader, IterableDataset
+from torch.utils.data import DataLoader, IterableDataset, default_collate
 
 from tuningfit.networks._hooks import (
     BATCH_ELEMENTS,
@@ -45,12 +46,10 @@ class Images:
         self.dataset, self.workers = dataset, workers
         places = np.unique(np.linspace(0, len(dataset) - 1, _SAMPLED).astype(int))
         with seeded(0):
-            sample = self._batch(
-                torch.tensor(places), DataLoader(dataset, len(places), sampler=places.tolist())
-            )
-        self.labelled = sample.categories is not None
-        categories = None if sample.categories is None else sample.categories.tolist()
-        self.identity = [len(dataset), list(sample.images.shape[1:]), categories]
+            sample, categories = _collated([dataset[place] for place in places.tolist()])
+        self.labelled = categories is not None
+        known = None if categories is None else categories.tolist()
+        self.identity = [len(dataset), list(sample.shape[1:]), known]
 
     def __len__(self) -> int:
         return len(self.dataset)
@@ -60,34 +59,34 @@ class Images:
         lists = [indices.tolist() for indices in examples]
         # A loader seeds its workers from torch's generator, and must not move it otherwise.
         generator = None if self.workers else torch.Generator()
-        loader = DataLoader(
-            self.dataset, batch_sampler=lists, num_workers=self.workers, generator=generator
-        )
-        for indices, item in zip(examples, loader, strict=True):
-            _, images, categories = self._batch(indices, [item])
-            yield Batch(
-                indices, images.to(like), None if categories is None else categories.to(like.device)
-            )
+        how: dict[str, Any] = {"num_workers": self.workers, "generator": generator}
+        loader = DataLoader(self.dataset, batch_sampler=lists, collate_fn=_collated, **how)
+        for indices, (images, categories) in zip(examples, loader, strict=True):
+            categories = None if categories is None else categories.to(like.device)
+            yield Batch(indices, images.to(like), categories)
 
-    @staticmethod
-    def _batch(examples: Tensor, items: Any) -> Batch:
-        (item,) = items
-        images, *rest = item if isinstance(item, tuple | list) else [item]
-        if not isinstance(images, Tensor) or not images.is_floating_point():
-            given = getattr(images, "dtype", type(images).__name__)
-            raise TypeError(
-                f"An image must be a tensor of floats, such as from 0 to 1, not {given}."
-            )
-        if not images.sum().isfinite():
-            raise ValueError("An image holds NaN or infinity.")
-        categories = rest[0] if rest else None
-        if rest and not (
-            isinstance(categories, Tensor)
-            and categories.ndim == 1
-            and not categories.is_floating_point()
-        ):
-            raise TypeError("An image's category must be one whole number, counted from 0.")
-        return Batch(examples, images, None if categories is None else categories.long())
+
+def _collated(items: Sequence[Any]) -> tuple[Tensor, Tensor | None]:
+    """Return a batch's images, and any categories. A text is a name, not a category."""
+    rows = [item if isinstance(item, tuple | list) else [item] for item in items]
+    kinds = {str(getattr(row[0], "dtype", type(row[0]).__name__)) for row in rows}
+    if not all("float" in kind for kind in kinds):
+        raise TypeError(
+            f"Images must be arrays of floats, as torchvision's ToTensor makes, not {kinds}."
+        )
+    if len(shapes := {tuple(row[0].shape) for row in rows}) > 1:
+        raise ValueError(
+            f"Images must have one shape, so resize them. These have {list(shapes)[:3]}."
+        )
+    images = default_collate([row[0] for row in rows])
+    if not images.sum().isfinite():
+        raise ValueError("An image holds NaN or infinity.")
+    if len(rows[0]) < 2 or isinstance(rows[0][1], str | os.PathLike):
+        return images, None
+    categories = default_collate([row[1] for row in rows])
+    if not isinstance(categories, Tensor) or categories.ndim > 1 or categories.is_floating_point():
+        raise TypeError("An image's category must be one whole number, counted from 0.")
+    return images, categories.long()
 
 
 class ImageTask(Task):

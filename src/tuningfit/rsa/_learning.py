@@ -9,7 +9,6 @@ import xarray as xr
 from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
-from tuningfit.fitting.options import require_share
 from tuningfit.networks._categories import category_loss
 from tuningfit.networks._hooks import caught
 from tuningfit.networks._images import Batch, Images, ImageTask
@@ -39,6 +38,8 @@ class _Distances(ImageTask):
         wanted, weights = (part[:, self.frames].to(found.dtype) for part in by_frame)
         loss = ((found - wanted).square() * weights).sum() / (weights > 0).sum().clamp(min=1)
         if self.category_weight:
+            if output is None:
+                raise ValueError("The network returns no logits. Set category_weight=0.")
             weight = self.category_weight * 0.5 ** (elapsed / self.half_life)
             loss = loss + weight * category_loss(output, batch)
         return loss
@@ -100,7 +101,8 @@ def train_distances(
         Images(images, workers),
         movie(targets),
     )
-    require_share("half_life", half_life, np.inf)
+    if not half_life > 0:
+        raise ValueError(f"half_life must be above 0, not {half_life!r}.")
     weight = float(dataset.labelled if category_weight is None else category_weight)
     if not 0 <= weight < np.inf:
         raise ValueError(f"category_weight must be 0 or more, not {category_weight!r}.")

@@ -67,6 +67,17 @@ def listed_alike(first: Any, second: Any) -> tuple[xr.DataArray, xr.DataArray]:
     for dim in first.dims:
         if dim in second.dims:
             second = reordered(second, dim, first.get_index(dim), "The two sets of RDMs")
+    for name, labels in first.coords.items():  # which may be all that tells the stimuli apart
+        if (
+            labels.dims == SIDES[:1]
+            and name in second.coords
+            and not labels.variable.equals(second[name].variable)
+        ):
+            raise ValueError(
+                f"The two sets of RDMs disagree on {name!r}. If that names the stimuli, make it "
+                f"their label, as in responses.set_index(stimulus={str(name)[:-2]!r}). "
+                "If not, drop it."
+            )
     return listed(first), listed(second)
 
 

@@ -49,9 +49,16 @@ def readout(
     if not isinstance(layers, Mapping) or not layers:
         raise TypeError('Give each region a layer, as in {"V1": "layers.1", "IT": "layers.5"}.')
     time = np.asarray(times)
-    if time.ndim != 1 or time.dtype.kind not in "iuf" or not np.isfinite(time).all():
-        raise ValueError(f"times must be a list of numbers, not {times!r:.80}.")
+    if time.ndim != 1 or time.dtype.kind not in "iuf" or not np.isfinite(time + onset).all():
+        raise ValueError(
+            f"times must be a list of numbers, and onset one, not {onset} and {times!r:.80}."
+        )
     steps = np.floor((time.astype(float) - onset) / step_duration + 1e-6).astype(int)
+    if len(set(time)) > 1 and np.ptp(time) < step_duration / 10:
+        raise ValueError(
+            f"The times span {np.ptp(time):g}, a sliver of one step of {step_duration:g}. "
+            "Give times and step_duration in one unit."
+        )
     variables = {"layer": ("region", list(layers.values())), "step": ("time", steps)}
     return xr.Dataset(variables, {"region": list(layers), "time": time})
 

@@ -51,14 +51,22 @@ def from_rsatoolbox(
         The ``rdm_descriptors`` to make dims of. By default there is one dim, ``rdm``.
     stimulus : str, optional
         The pattern descriptor that labels the stimuli. By default ``"stimulus"``, or the only one
-        that tells them all apart.
+        that tells them all apart, or else rsatoolbox's ``"index"``.
     """
+    if not hasattr(rdms, "pattern_descriptors"):
+        raise TypeError(f"Expected rsatoolbox's RDMs, not {type(rdms).__name__}. See from_array.")
     patterns = {name: list(v) for name, v in rdms.pattern_descriptors.items() if name != "index"}
     distinct = [name for name, labels in patterns.items() if pd.Index(labels).is_unique]
-    choices = [stimulus] if stimulus else ["stimulus"] if "stimulus" in distinct else distinct
+    choices = (
+        [stimulus]
+        if stimulus
+        else ["stimulus"]
+        if "stimulus" in patterns
+        else distinct or ["index"]
+    )
     if len(choices) > 1 or not {*choices} <= {*rdms.pattern_descriptors}:
         raise ValueError(f"Say which descriptor labels the stimuli: stimulus= one of {distinct}.")
-    labels = rdms.pattern_descriptors[choices[0]] if choices else None
+    labels = rdms.pattern_descriptors[choices[0]]
     described = {n: ("rdm", np.asarray(v)) for n, v in rdms.rdm_descriptors.items() if n != "index"}
     found = from_array(rdms.dissimilarities, "rdm", labels).assign_coords(described)
     for name, values in patterns.items():
