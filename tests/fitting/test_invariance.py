@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 import tuningfit as tfit
 from benchmarks import workloads
 from tests.bells import MODEL, SPACE, assert_same_tuning, bells
+from tuningfit.fitting.fitter import Fitter
 
 UNITS = np.vstack(
     [make(8, np.random.default_rng(0)) for make in (workloads.noisy, workloads.two_peaked)]
@@ -106,6 +107,21 @@ def test_fitting_imports_nothing_heavy(pytestconfig):
         "print({'lmfit', 'statsmodels', 'matplotlib', 'torch._dynamo'} & set(sys.modules))"
     )
     assert run(script, pytestconfig).strip() == "set()"
+
+
+def test_a_batch_that_runs_out_of_memory_is_halved(monkeypatch):
+    expected, fit, most = tfit.fit(MODEL, SPACE, bells(11)), Fitter.fit, [3]
+
+    def cramped(fitter, observations, batch):
+        if len(batch) > most[0]:
+            raise torch.cuda.OutOfMemoryError
+        return fit(fitter, observations, batch)
+
+    monkeypatch.setattr(Fitter, "fit", cramped)
+    assert_same_tuning(tfit.fit(MODEL, SPACE, bells(11)), expected)
+    most[0] = 0
+    with pytest.raises(torch.cuda.OutOfMemoryError):
+        tfit.fit(MODEL, SPACE, bells(11))
 
 
 def test_progress_is_shown_on_request(capsys):

@@ -1,15 +1,18 @@
 """The main verb."""
 
+from functools import partial
 from typing import Any, Literal
 
 import torch
 import xarray as xr
 
+from tuningfit.fitting.dispatch import dispatch
 from tuningfit.fitting.measurements import Likelihood, Measurements
-from tuningfit.fitting.options import Options, progress_bar
-from tuningfit.fitting.results import Collector
+from tuningfit.fitting.options import Options
+from tuningfit.fitting.results import fit_work
 from tuningfit.fitting.series_fitter import fitter_for
 from tuningfit.fitting.stimuli import require_pair
+from tuningfit.fitting.work import Work
 from tuningfit.models import Model
 from tuningfit.observation import Observation
 from tuningfit.spaces import Space
@@ -41,7 +44,7 @@ def fit(
         What was shown.
     responses : DataArray, ndarray or Tensor
         With a ``stimulus`` dim, or with stimuli on the last axis. A ``repeat`` dim is pooled, and
-        every other dim holds units. NaN is a missing observation.
+        every other dim holds units. NaN is a missing observation. Chunked ones give a lazy result.
     observation : Bold, optional
         How responses were measured, if not directly. Their last dim is then ``time``.
     likelihood : {"gaussian", "poisson"}
@@ -91,10 +94,11 @@ def fit(
         progress=progress,
     )
     measurements = Measurements(space, responses, likelihood, weights, exposure, observation)
+    return dispatch(partial(_prepare, model, options), measurements, progress)
+
+
+def _prepare(model: Model, options: Options, measurements: Measurements) -> Work:
     fitter = fitter_for(model, measurements, options).calibrated()
-    collector = Collector(fitter)
-    with progress_bar(measurements.units.size, progress) as bar:
-        for batch in measurements.units.batches(fitter.batch_size):
-            collector.add(batch, fitter.fit(fitter.observations(batch), batch))
-            bar.update(len(batch))
-    return collector.finish()
+    return fit_work(
+        fitter, lambda batch: (fitter.fit(fitter.observations(batch), batch), ()), fitter.batch_size
+    )

@@ -1,5 +1,7 @@
 """Responses with their weights or exposure, as batches of tensors."""
 
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -14,12 +16,13 @@ from tuningfit.fitting.responses import (
     Units,
     as_data_array,
     as_numpy,
+    as_tensor,
     broadcast,
     check_features,
     in_order,
     labelled,
 )
-from tuningfit.fitting.scan import Scan
+from tuningfit.fitting.scan import Scan, screened
 from tuningfit.observation import TIME, Observation
 from tuningfit.spaces import Space
 
@@ -53,7 +56,11 @@ class Measurements:
         weights: Any = None,
         exposure: Any = None,
         observation: Observation | None = None,
+        *,
+        chunked: bool = False,
+        estimates: Sequence[float] = (),
     ) -> None:
+        self._given: tuple[Any, ...] = responses, likelihood, weights, exposure, observation
         require_likelihood(likelihood, exposure, observation)
         self.space, self.likelihood = space, likelihood
         self.scan: Scan | None = None
@@ -67,21 +74,20 @@ class Measurements:
         self.units = Units(self.data)
         self.shape = self.data.shape[-2:]  # (repeat, presentation)
         self.observations = self.shape[0] * self.shape[1]  # of each unit
-        self._values = self.data.values
+        self.chunked = chunked or (self.data.chunks is not None and bool(self.units.dims))
+        self._values: Any = self.data.data if self.chunked else self.data.values
+        self._held: tuple[np.ndarray, np.ndarray] | None = None
+        self._estimates: list[float] = []
+        self._known = list(estimates)
         self._weights = self._like_data("weights", weights, responses)
         self._exposure = self._like_data("exposure", exposure, responses)
         self.weighted = weights is not None
-        if likelihood == "poisson" and self._values.size:
-            lowest = np.fmin.reduce(self._values, axis=None)
-            if -np.inf < lowest < 0:
-                raise ValueError(
-                    f"likelihood='poisson' needs counts, but a response is {lowest:g}. "
-                    "Give them without subtracting a baseline, and NaN where one is missing."
-                )
+        if not self.chunked:
+            self._require_counts(self._values)
 
     def take(self, batch: np.ndarray, device: torch.device) -> tuple[Tensor, Tensor | None]:
         """Return values (unit, repeat, presentation) and weights, with one row if all share it."""
-        values = self.units.take(self._values, batch, device)
+        values = self._take_values(batch, device)
         weights, exposure = (self._take(a, batch, device) for a in (self._weights, self._exposure))
         if exposure is None:
             return values, weights
@@ -90,6 +96,58 @@ class Measurements:
         exposure = exposure.nan_to_num(0.0)
         values /= torch.where(exposure > 0, exposure, 1.0)
         return values, exposure if weights is None else weights * exposure
+
+    def shared(self, estimate: Callable[[], float]) -> float:
+        """Estimate something from all units. A worker is told the answers, in the order asked."""
+        self._estimates.append(self._known.pop(0) if self._known else estimate())
+        return self._estimates[-1]
+
+    def outline(self) -> Callable[[], "Measurements"]:
+        """Return how a worker makes these measurements, with no responses but those it holds."""
+        responses, *rest = self._given
+        rest = [given.compute() if hasattr(given, "compute") else given for given in rest]
+        like: Any = responses.shape, None, None, None
+        if isinstance(responses, xr.DataArray):
+            coords = responses.coords.to_dataset()
+            units = {*self.units.dims}
+            extra = [
+                n for n, c in coords.coords.items() if units & {*c.dims} and n not in c.xindexes
+            ]
+            like = (
+                responses.shape,
+                coords.drop_vars(extra).compute().coords,
+                responses.dims,
+                responses.attrs,
+            )
+        return partial(_outlined, self.space, like, rest, self._estimates)
+
+    def hold(self, units: np.ndarray, values: np.ndarray) -> None:
+        """Keep some chunked units, in ascending order, for `take`."""
+        self._require_counts(values)
+        self._held = units, values
+
+    def release(self) -> None:
+        self._held = None
+
+    def _take_values(self, batch: np.ndarray, device: torch.device) -> Tensor:
+        if not self.chunked:
+            return self.units.take(self._values, batch, device)
+        if self._held is None:  # so something shared is being estimated, from the screened units
+            sample = screened(self.units.size)
+            self.hold(
+                sample, self._values.vindex[np.unravel_index(sample, self.units.shape)].compute()
+            )
+        assert self._held is not None
+        return as_tensor(self._held[1][np.searchsorted(self._held[0], batch)], device)
+
+    def _require_counts(self, values: np.ndarray) -> None:
+        if self.likelihood == "poisson" and values.size:
+            lowest = np.fmin.reduce(values, axis=None)
+            if -np.inf < lowest < 0:
+                raise ValueError(
+                    f"likelihood='poisson' needs counts, but a response is {lowest:g}. "
+                    "Give them without subtracting a baseline, and NaN where one is missing."
+                )
 
     def _take(
         self, array: np.ndarray | None, batch: np.ndarray, device: torch.device
@@ -122,3 +180,10 @@ class Measurements:
         if STIMULUS in values.dims and not by_label and self.scan is None:
             check_features(what.capitalize(), values, self.space)
         return shaped
+
+
+def _outlined(space: Space, like: Any, rest: Sequence[Any], estimates: list[float]) -> Measurements:
+    shape, coords, dims, attrs = like
+    nothing = np.broadcast_to(np.nan, shape)
+    responses = nothing if dims is None else xr.DataArray(nothing, coords, dims, attrs=attrs)
+    return Measurements(space, responses, *rest, chunked=True, estimates=estimates)

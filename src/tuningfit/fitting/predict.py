@@ -4,6 +4,7 @@ import json
 import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -36,7 +37,7 @@ def predict(
         The stimuli, which need not be those that were fitted.
     params : Dataset or mapping
         A result of `fit`, or a number or array for each parameter. Those that the model fixes may
-        be left out, and so may ``baseline``, which is then 0.
+        be left out, and so may ``baseline``, which is then 0. A lazy result gives lazy responses.
     observation : Bold, optional
         Predict time series, with the result's ``hrf_delay``, and without drift or confounds.
 
@@ -48,6 +49,14 @@ def predict(
     """
     require_pair(model, space)
     require_likelihood("gaussian", None, observation)
+    if isinstance(params, xr.Dataset) and any(values.chunks for values in params.values()):
+        from tuningfit.fitting.chunks import predict_lazily
+
+        return predict_lazily(
+            partial(predict, model, space, observation=observation),
+            params,
+            [*model.parameters, DELAY],
+        )
     fitted = json.loads(getattr(params, "attrs", {}).get("provenance", "{}"))
     if "model" in fitted:
         model = _as_fitted(model, space, fitted)

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -26,6 +26,12 @@ def as_numpy(values: Any) -> np.ndarray:
     return np.asarray(values)
 
 
+def as_tensor(array: np.ndarray, device: torch.device) -> torch.Tensor:
+    """Copy any real array to a device, as float64."""
+    native = np.require(array, np.float32 if array.dtype == np.float32 else np.float64, ["C", "A"])
+    return torch.tensor(native.ravel(), device=device).view(native.shape).double()
+
+
 def unit_dims(count: int) -> list[str]:
     """Name the unit axes of a plain array."""
     return ["unit"] if count == 1 else [f"unit_{axis}" for axis in range(count)]
@@ -46,7 +52,8 @@ def as_data_array(responses: Any, axis: str) -> xr.DataArray:
     if isinstance(responses, pd.DataFrame | pd.Series):
         responses = _from_pandas(responses, axis)
     if not isinstance(responses, xr.DataArray):
-        values = as_numpy(responses)
+        chunked = hasattr(responses, "__dask_graph__")
+        values = responses if chunked else as_numpy(responses)
         if values.ndim == 0:
             raise ValueError(f"Responses need one value per {axis}, but are {responses!r}.")
         responses = xr.DataArray(values, dims=[*unit_dims(values.ndim - 1), axis])
@@ -158,32 +165,13 @@ class Units:
             errors="ignore",
         )
 
-    def batches(self, size: int) -> Iterator[np.ndarray]:
-        for start in range(0, self.size, size):
-            yield np.arange(start, min(start + size, self.size))
-
     def take(self, array: np.ndarray, batch: np.ndarray, device: torch.device) -> torch.Tensor:
         """Copy a batch from an array that starts with the unit axes, as float64."""
         if len(self.shape) == 1 and len(batch) and (np.diff(batch) == 1).all():
             taken = array[batch[0] : batch[-1] + 1]  # a copy would take longer than a GPU's fit
         else:
             taken = array[np.unravel_index(batch, self.shape)] if self.shape else array[None][batch]
-        single = taken.dtype == np.float32
-        native = np.require(taken, np.float32 if single else np.float64, ["C", "A"])
-        return torch.tensor(native.ravel(), device=device).view(native.shape).double()
-
-    def dataset(self, variables: Mapping[str, np.ndarray], **leading: Any) -> xr.Dataset:
-        """Label flat arrays (unit,), and those with the one ``leading`` dim in front."""
-        self.require_free([*variables, *leading])
-        labelled = {
-            name: xr.Variable(
-                (*list(leading)[: values.ndim - 1], *self.dims),
-                values.reshape(values.shape[:-1] + self.shape),
-                fastpath=True,  # or pandas would copy every string
-            )
-            for name, values in variables.items()
-        }
-        return xr.Dataset(labelled, coords=self.template.coords).assign_coords(leading)
+        return as_tensor(taken, device)
 
     def require_free(self, names: Sequence[str]) -> None:
         """Check that a result can have these variables."""

@@ -2,7 +2,7 @@
 
 import json
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from importlib.metadata import version
 from typing import Any
 
@@ -15,10 +15,11 @@ from tuningfit._engine.estimate import Estimates, unfitted
 from tuningfit._engine.targets import Status
 from tuningfit.fitting.fitter import Fitter
 from tuningfit.fitting.warning import FitWarning
+from tuningfit.fitting.work import Work
 from tuningfit.models import Model
 
 FORMAT_VERSION = 1
-_STATUS_NAMES = np.array([status.name.lower() for status in Status], dtype=object)
+STATUS_NAMES = np.array([status.name.lower() for status in Status], dtype=object)
 
 
 def variable_names(model: Model) -> list[str]:
@@ -27,8 +28,8 @@ def variable_names(model: Model) -> list[str]:
     return [*model.parameters, *model.derived, "r2", *stderr]
 
 
-def report_status(codes: np.ndarray, stacklevel: int = 3) -> np.ndarray:
-    """Return the names of `Status` codes (..., unit), and warn of the units that are not ok."""
+def warn_of_status(codes: np.ndarray) -> None:
+    """Warn of the units that are not ok, given `Status` codes (..., unit)."""
     tally = np.bincount(codes.max(tuple(range(codes.ndim - 1))), minlength=len(Status))
     counts = [f"{tally[s]} {s.name.lower()}" for s in list(Status)[1:] if tally[s]]
     if counts:
@@ -36,9 +37,8 @@ def report_status(codes: np.ndarray, stacklevel: int = 3) -> np.ndarray:
             f"{tally[1:].sum()} of {tally.sum()} units have no proper fit "
             f"({', '.join(counts)}). See the result's 'status'.",
             FitWarning,
-            stacklevel=stacklevel,
+            stacklevel=4,
         )
-    return _STATUS_NAMES[codes]
 
 
 def listed(names: Sequence[str], flags: Tensor) -> np.ndarray:
@@ -87,39 +87,35 @@ def describe_fit(fitter: Fitter) -> dict[str, Any]:
     }
 
 
-class Collector:
-    """Gathers batches of estimates, and any ``extra`` numbers, into a result."""
+def fit_work(
+    fitter: Fitter,
+    estimate: Callable[[np.ndarray], tuple[Estimates, Sequence[Tensor]]],
+    batch_size: int,
+    extra: Sequence[str] = (),
+    **provenance: Any,
+) -> Work:
+    """Describe a result of fits, for which ``estimate`` also gives the ``extra`` numbers.
 
-    def __init__(self, fitter: Fitter, extra: Sequence[str] = ()) -> None:
-        self.fitter, self.units = fitter, fitter.measurements.units
-        nothing = unfitted(0, 0, torch.zeros(0))
-        self._names = [*variable_names(fitter.model), *fitter.extras(nothing), *extra]
-        self.units.require_free([*self._names, "status", "at_bound", "unidentified"])
-        self._numbers = np.empty((len(self._names), self.units.size))
-        self._flagged = np.empty((2, self.units.size), dtype=object)
-        self._status = np.empty(self.units.size, dtype=np.int8)
+    Rows of ``unidentified`` past the parameters are for derived values.
+    """
+    model, space = fitter.model, fitter.measurements.space
+    names = [*variable_names(model), *fitter.extras(unfitted(0, 0, torch.zeros(0))), *extra]
+    fitter.measurements.units.require_free(names)
 
-    def add(self, batch: np.ndarray, estimates: Estimates, extra: Sequence[Tensor] = ()) -> None:
-        """Store a batch. Rows of ``unidentified`` past the parameters are for derived values."""
-        model, place = self.fitter.model, slice(batch[0], batch[-1] + 1)
+    def columns(batch: np.ndarray) -> dict[str, np.ndarray]:
+        estimates, more = estimate(batch)
         named = dict(zip(model.parameters, estimates.values, strict=True))
-        derived = model.derive(self.fitter.measurements.space, named).values()
-        rows = [*estimates.values, *derived, estimates.r2, *estimates.stderr]
-        rows += [*self.fitter.extras(estimates).values(), *extra]
-        for numbers, row in zip(torch.from_numpy(self._numbers), rows, strict=True):
-            numbers[place] = row
+        rows = [*estimates.values, *model.derive(space, named).values(), estimates.r2]
+        rows += [*estimates.stderr, *fitter.extras(estimates).values(), *more]
         status = estimates.status
         if model.outside:
-            outside = model.outside(self.fitter.measurements.space, named) & (status == Status.OK)
+            outside = model.outside(space, named) & (status == Status.OK)
             status = status.masked_fill(outside, Status.OUTSIDE_FIELD)
-        self._status[place] = status.cpu().numpy()
-        for text, flags in zip(
-            self._flagged, (estimates.at_bound, estimates.unidentified), strict=True
-        ):
-            text[place] = listed(self._names[: len(flags)], flags)
+        tensors = zip([*names, "status"], [*rows, status], strict=True)
+        flags = {"at_bound": estimates.at_bound, "unidentified": estimates.unidentified}
+        found = {name: tensor.cpu().numpy() for name, tensor in tensors}
+        return found | {name: listed(names[: len(rows)], rows) for name, rows in flags.items()}
 
-    def finish(self, **provenance: Any) -> xr.Dataset:
-        variables = dict(zip(self._names, self._numbers, strict=True))
-        variables["status"] = report_status(self._status, stacklevel=4)
-        variables["at_bound"], variables["unidentified"] = self._flagged
-        return stamped(self.units.dataset(variables), describe_fit(self.fitter) | provenance)
+    kinds = dict.fromkeys(names, "f8") | {"status": "i1", "at_bound": "O", "unidentified": "O"}
+    blank = {name: np.empty(0, kind) for name, kind in kinds.items()}
+    return Work(batch_size, blank, columns, describe_fit(fitter) | provenance)

@@ -54,7 +54,7 @@ def with_delay(model: Model) -> Model:
 
 
 def _warn(message: str) -> None:
-    warnings.warn(message, FitWarning, stacklevel=5)
+    warnings.warn(message, FitWarning, stacklevel=9)
 
 
 class SeriesFitter(Fitter):
@@ -90,7 +90,7 @@ class SeriesFitter(Fitter):
     def calibrated(self, select: Selection = lambda observations: observations) -> Self:
         if not (isinstance(self._asked, str) and self._asked == "shared"):
             return self
-        return self._delayed(self._shared_delay(select))
+        return self._delayed(self.measurements.shared(lambda: self._shared_delay(select)))
 
     def extras(self, found: Estimates) -> dict[str, Tensor]:
         extras = {}

@@ -18,7 +18,7 @@ def save(result: xr.Dataset, path: str | os.PathLike[str]) -> None:
     Parameters
     ----------
     result : xarray.Dataset
-        A result, or any selection from one.
+        A result, or any selection from one. A lazy one is computed first.
     path : path-like
         The file to write, in a folder that exists.
     """
@@ -30,7 +30,7 @@ def save(result: xr.Dataset, path: str | os.PathLike[str]) -> None:
         for dim in result.dims
         if isinstance(result.indexes.get(dim), pd.MultiIndex)
     }
-    stored = result.reset_index(list(stacked)).drop_encoding()
+    stored = result.compute().reset_index(list(stacked)).drop_encoding()
     for name, coordinate in list(stored.coords.items()):
         if isinstance(coordinate.dtype, pd.api.extensions.ExtensionDtype):
             stored.coords[name] = coordinate.dims, np.asarray(coordinate), coordinate.attrs

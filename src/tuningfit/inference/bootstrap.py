@@ -10,14 +10,16 @@ from torch import Tensor
 
 from tuningfit._engine.estimate import Estimates
 from tuningfit._engine.targets import Observations
+from tuningfit.fitting.dispatch import dispatch
 from tuningfit.fitting.fitter import Fitter
 from tuningfit.fitting.measurements import Likelihood, Measurements
-from tuningfit.fitting.options import fit_options, progress_bar, require_count, require_share
-from tuningfit.fitting.results import Collector
+from tuningfit.fitting.options import fit_options, require_count, require_share
+from tuningfit.fitting.results import fit_work
 from tuningfit.fitting.series_fitter import fitter_for
 from tuningfit.fitting.simulate import Rng
 from tuningfit.fitting.stimuli import require_pair
 from tuningfit.fitting.symmetry import align
+from tuningfit.fitting.work import Work
 from tuningfit.inference.intervals import intervals, mean_interval
 from tuningfit.inference.resampling import Resampler
 from tuningfit.models import Model
@@ -72,22 +74,29 @@ def bootstrap(
     if (samples + 1) * (1 - level) / 2 < 1 - 1e-9:
         least = int(np.ceil(2 / (1 - level) - 1 - 1e-9))
         raise ValueError(f"A level of {level} needs at least {least} samples, not {samples}.")
+    if hasattr(responses, "compute"):  # one stream of random numbers serves the units in turn
+        responses = responses.compute()
     measurements = Measurements(space, responses, likelihood, weights, exposure, observation)
-    fitter = fitter_for(model, measurements, fit_options(options), copies=_COPIES).calibrated()
-    names = [*fitter.model.parameters, *model.derived]
-    collector = Collector(fitter, [f"{name}_{end}" for end in ("low", "high") for name in names])
-    rngs = np.random.default_rng(rng).spawn(2)
-    with progress_bar(measurements.units.size, fitter.options.progress) as bar:
-        for batch in measurements.units.batches(max(1, fitter.batch_size // samples)):
+    settings, rngs = fit_options(options), np.random.default_rng(rng).spawn(2)
+
+    def prepare(measurements: Measurements) -> Work:
+        fitter = fitter_for(model, measurements, settings, copies=_COPIES).calibrated()
+
+        def estimate(batch: np.ndarray) -> tuple[Estimates, list[Tensor]]:
             observations = fitter.observations(batch)
             found = fitter.fit(observations, batch)
             values, precision = (part.flatten(1) for part in observations.filled())
             draws = _refits(fitter, batch, observations, found, samples, rngs)
             constant = mean_interval(values, precision, level)
             low, high, vague = intervals(fitter, batch, found, draws, constant, level)
-            collector.add(batch, found._replace(unidentified=vague), [*low, *high])
-            bar.update(len(batch))
-    return collector.finish(samples=int(samples), level=float(level))
+            return found._replace(unidentified=vague), [*low, *high]
+
+        names = [*fitter.model.parameters, *model.derived]
+        ends = [f"{name}_{end}" for end in ("low", "high") for name in names]
+        size = max(1, fitter.batch_size // samples)
+        return fit_work(fitter, estimate, size, ends, samples=int(samples), level=float(level))
+
+    return dispatch(prepare, measurements, settings.progress)
 
 
 def _refits(

@@ -10,10 +10,11 @@ import xarray as xr
 
 from tuningfit._engine.budget import cached, plan
 from tuningfit._engine.targets import Observations, Status, summarise
+from tuningfit.fitting.dispatch import dispatch
 from tuningfit.fitting.measurements import Likelihood, Measurements
-from tuningfit.fitting.options import parse_memory, progress_bar, require_share, resolve_device
-from tuningfit.fitting.results import report_status, stamped
+from tuningfit.fitting.options import parse_memory, require_share, resolve_device
 from tuningfit.fitting.stimuli import distinct_stimuli, feature_values, require_space
+from tuningfit.fitting.work import Columns, Work
 from tuningfit.inference.folds import mostly_repeated
 from tuningfit.inference.halves import split_repeats
 from tuningfit.inference.reversals import Evidence, Reversals, Split
@@ -71,9 +72,21 @@ def classify(
     require_share("alpha", alpha, 0.5)
     if not 0 <= min_depth < 1:
         raise ValueError(f"min_depth is a share of the range, from 0 to 1, not {min_depth!r}.")
-    device = resolve_device(device)
     measurements = Measurements(space, responses, likelihood, weights, exposure, observation)
-    units, scan, observations = measurements.units, measurements.scan, measurements.observations
+    settings = {"alpha": float(alpha), "fdr": bool(fdr), "min_depth": float(min_depth)}
+    prepare = partial(_prepare, names, settings, device, max_memory)
+    return dispatch(prepare, measurements, progress)
+
+
+def _prepare(
+    names: list[str],
+    settings: dict[str, Any],
+    device: str | torch.device | None,
+    max_memory: float | str | None,
+    measurements: Measurements,
+) -> Work:
+    device = resolve_device(device)
+    space, scan, observations = measurements.space, measurements.scan, measurements.observations
     distinct, places = distinct_stimuli(feature_values(names, space, blanks=scan is not None))
     places = np.arange(len(space)) if places is None else places
     stimuli, stimulus = len(distinct[0]), torch.tensor(places, device=device)
@@ -82,37 +95,28 @@ def classify(
     )
     sizes = plan(parse_memory(max_memory), device, observations, stimuli, 0, _COPIES)
     reversals = Reversals(distinct, [space.cycle(name) for name in names], device)
-    settings: dict[str, Any] = {
-        "alpha": float(alpha),
-        "fdr": bool(fdr),
-        "min_depth": float(min_depth),
-    }
+    provenance = {"features": names, "space": repr(space), **settings}
     split: Callable[[Observations], Split] = partial(
         split_repeats, stimulus=stimulus, stimuli=stimuli
     )
     if scan:
-        glms, settings[DELAY] = design_glms(measurements, scan, stimulus)
+        glms, provenance[DELAY] = design_glms(measurements, scan, stimulus)
         split = SeriesSplitter(scan, glms, reversals.distances)
 
-    ways = len(reversals.ways)
-    evidence = Evidence(*(np.empty((*rows, units.size)) for rows in [()] * 2 + [(ways,)] * 3))
-    status = np.empty(units.size, dtype=int)
-    with progress_bar(units.size, progress) as bar:
-        for batch in units.batches(
-            min(sizes.units, 1 + cached(_MOST_ELEMENTS, device) // observations)
-        ):
-            observed = Observations(*measurements.take(batch, device), None)
-            halves = split(observed)
-            for whole, part in zip(evidence, reversals(halves), strict=True):
-                whole[..., batch] = part
-            codes = summarise(observed, measurements.shape[1], torch.tensor(0))[1]
-            few = (halves.weights[0] > 0).sum(0) < _LEAST_STIMULI
-            status[batch] = codes.masked_fill(few & (codes == Status.OK), Status.TOO_FEW).cpu()
-            bar.update(len(batch))
+    def columns(batch: np.ndarray) -> Columns:
+        observed = Observations(*measurements.take(batch, device), None)
+        halves = split(observed)
+        codes = summarise(observed, measurements.shape[1], torch.tensor(0))[1]
+        few = (halves.weights[0] > 0).sum(0) < _LEAST_STIMULI
+        status = codes.masked_fill(few & (codes == Status.OK), Status.TOO_FEW).cpu().numpy()
+        return reversals(halves)._asdict() | {"status": status}
 
-    verdict = _verdict(evidence, reversals.ways, names, status, alpha, fdr, min_depth)
-    verdict["status"] = report_status(status)
-    return stamped(units.dataset(verdict), {"features": names, "space": repr(space), **settings})
+    ways = len(reversals.ways)
+    evidence = Evidence(*(np.empty((*rows, 0)) for rows in [()] * 2 + [(ways,)] * 3))
+    size = min(sizes.units, 1 + cached(_MOST_ELEMENTS, device) // observations)
+    blank = evidence._asdict() | {"status": np.empty(0, int)}
+    finish = partial(_verdict, reversals.ways, names, **settings)
+    return Work(size, blank, columns, provenance, {"way": range(ways)}, finish, settings["fdr"])
 
 
 def _feature_names(space: Space, features: str | Sequence[str] | None) -> list[str]:
@@ -141,16 +145,11 @@ def _require_design(stimuli: int, repeated: bool, names: list[str]) -> None:
 
 
 def _verdict(
-    evidence: Evidence,
-    ways: np.ndarray,
-    names: list[str],
-    status: np.ndarray,
-    alpha: float,
-    fdr: bool,
-    min_depth: float,
-) -> dict[str, np.ndarray]:
+    ways: np.ndarray, names: list[str], columns: Columns, alpha: float, fdr: bool, min_depth: float
+) -> Columns:
     from scipy.special import ndtr, ndtri
 
+    status, evidence = columns["status"], [columns[name] for name in Evidence._fields]
     judged, needed = status == Status.OK, -ndtri(alpha)
     responsive, strength, against, depths, apparent = (
         np.where(judged, part, np.nan) for part in evidence

@@ -13,12 +13,14 @@ from torch import Tensor
 from tuningfit._engine.budget import cached
 from tuningfit._engine.glm import glms_for
 from tuningfit._engine.targets import Observations, Status
+from tuningfit.fitting.dispatch import dispatch
 from tuningfit.fitting.fitter import Fitter
 from tuningfit.fitting.measurements import Likelihood, Measurements
-from tuningfit.fitting.options import fit_options, progress_bar, require_share
-from tuningfit.fitting.results import describe_fit, report_status, stamped
+from tuningfit.fitting.options import Options, fit_options, require_share
+from tuningfit.fitting.results import describe_fit
 from tuningfit.fitting.series_fitter import SeriesFitter, fitter_for
 from tuningfit.fitting.stimuli import distinct_stimuli, feature_values, require_pair
+from tuningfit.fitting.work import Columns, Work
 from tuningfit.inference.folds import Design, Fold
 from tuningfit.inference.scores import Scorer
 from tuningfit.inference.series_scores import SeriesScorer
@@ -87,7 +89,23 @@ def compare(
     folds = design.folds(cv, groups)
     if rescale and min(len({*design.stimulus[fold.test.any(0)]}) for fold in folds) < 3:
         raise ValueError("rescale=True needs at least 3 distinct stimuli in every test fold.")
-    units, count = measurements.units, len(models)
+    named = repr(cv) if hasattr(cv, "deal") or hasattr(cv, "split") else "given folds"
+    stimulus = design.stimulus if design.lists_repeats else None
+    prepare = partial(_prepare, dict(models), settings, folds, named, stimulus, rescale, alpha)
+    return dispatch(prepare, measurements, settings.progress)
+
+
+def _prepare(
+    models: dict[str, Model],
+    settings: Options,
+    folds: Sequence[Fold],
+    splitter: str,
+    places: np.ndarray | None,
+    rescale: bool,
+    alpha: float,
+    measurements: Measurements,
+) -> Work:
+    count = len(models)
     stored = len(folds) * sum(3 * len(model.parameters) + 8 for model in models.values())
     sizes = {"copies": 1 + stored / measurements.observations, "models": count + 1}
     contenders = [
@@ -96,34 +114,31 @@ def compare(
     ]
     fitters = [contender.whole for contender in contenders]
     device, make_scorer = fitters[0].device, _scorer_maker(fitters)
-    stimulus = torch.tensor(design.stimulus, device=device) if design.lists_repeats else None
+    stimulus = None if places is None else torch.tensor(places, device=device)
     elements = min(cached(_SCORED_ELEMENTS, device), fitters[0].problem.elements)
     block = max(1, elements // measurements.observations)
 
-    scores: dict[str, Any] = {n: np.empty((count, units.size)) for n in ("r2", "aic", "bic")}
-    scores |= {name: np.empty(units.size) for name in ("floor", "ceiling")}
-    scores |= {"best": np.empty(units.size, int), "status": np.empty((count, units.size), int)}
-    units.require_free([*scores, "model"])
-    with progress_bar(units.size, settings.progress) as bar:
-        for batch in units.batches(min(fitter.batch_size for fitter in fitters)):
-            observations = Observations(*measurements.take(batch, device), stimulus)
-            fits = [contender.fit(observations, batch) for contender in contenders]
-            for part in (slice(first, first + block) for first in range(0, len(batch), block)):
-                some = [_Fits(*(tensor[..., part] for tensor in whole)) for whole in fits]
-                scorer = make_scorer(observations.select(part))
-                found = _score(contenders, some, scorer, rescale, alpha)
-                for name, score in found.items():
-                    scores[name][..., batch[part]] = score.cpu().numpy()
-            bar.update(len(batch))
-    scores["best"] = np.array([*models, *VERDICTS], dtype=object)[scores["best"]]
-    scores["status"] = report_status(scores["status"])
+    def columns(batch: np.ndarray) -> Columns:
+        observations = Observations(*measurements.take(batch, device), stimulus)
+        fits, parts = [contender.fit(observations, batch) for contender in contenders], []
+        for part in (slice(first, first + block) for first in range(0, len(batch), block)):
+            some = [_Fits(*(tensor[..., part] for tensor in whole)) for whole in fits]
+            scorer = make_scorer(observations.select(part))
+            parts.append(_score(contenders, some, scorer, rescale, alpha))
+        found = {name: torch.cat([p[name] for p in parts], -1).cpu().numpy() for name in parts[0]}
+        return found | {"best": np.array([*models, *VERDICTS], dtype=object)[found["best"]]}
+
+    blank: Columns = {name: np.empty((count, 0)) for name in ("r2", "aic", "bic")}
+    blank |= {name: np.empty(0) for name in ("floor", "ceiling")}
+    blank |= {"best": np.empty(0, object), "status": np.empty((count, 0), int)}
     provenance = {
         "models": {name: describe_fit(f) for name, f in zip(models, fitters, strict=True)},
-        "cv": repr(cv) if hasattr(cv, "deal") or hasattr(cv, "split") else "given folds",
+        "cv": splitter,
         "rescale": bool(rescale),
         "alpha": float(alpha),
     }
-    return stamped(units.dataset(scores, model=list(models)), provenance)
+    size = min(fitter.batch_size for fitter in fitters)
+    return Work(size, blank, columns, provenance, {"model": list(models)})
 
 
 def require_models(models: object, space: Space) -> None:

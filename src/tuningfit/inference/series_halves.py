@@ -5,7 +5,7 @@ Responses are taken as a random walk over the features instead, whose doubt coun
 plus and minus fresh noise of their own variance are independent, each with twice that variance.
 """
 
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -33,7 +33,8 @@ def design_glms(measurements: Measurements, scan: Scan, stimulus: Tensor) -> tup
     """Return the GLMs, and their HRF's delay: as given, or what fits responsive units best."""
     delay: Any = scan.observation.delay
     if isinstance(delay, str):
-        delay = _best_delay(measurements, scan, stimulus) if measurements.units.size else 0.0
+        estimate = partial(_best_delay, measurements, scan, stimulus)
+        delay = measurements.shared(estimate) if measurements.units.size else 0.0
     if np.ndim(delay):
         raise ValueError("classify takes one hrf_delay for all units, such as their median.")
     delay = delay or 0.0
