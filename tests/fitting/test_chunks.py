@@ -1,8 +1,10 @@
 """Chunked responses give, lazily, what plain ones give."""
 
 import os
+import pickle
 from functools import partial
 
+import cloudpickle
 import dask
 import dask.array
 import numpy as np
@@ -36,7 +38,8 @@ def forbidden(*_, **__):
 def assert_lazy_and_equal(lazy, plain):
     assert dask.is_dask_collection(lazy)
     assert lazy.attrs == plain.attrs
-    xr.testing.assert_allclose(lazy.compute(), plain, rtol=1e-3, atol=1e-4)
+    shipped = pickle.loads(cloudpickle.dumps(lazy))  # as on its way to a worker
+    xr.testing.assert_allclose(shipped.compute(), plain, rtol=1e-3, atol=1e-4)
 
 
 @quiet
@@ -103,6 +106,40 @@ def test_many_threads_share_one_grid_when_torch_uses_every_core(monkeypatch):
     monkeypatch.setattr(chunks, "_SLOTS", type(chunks._SLOTS)(1))
     tfit.fit(MODEL, SPACE, dask.array.from_array(bells(40), 4)).compute(num_workers=4)
     assert len(built) == 1
+
+
+def test_a_lazy_result_serves_a_second_fit_and_predictions():
+    plain = xr.DataArray(bells(6), dims=["unit", "stimulus"])
+    found = []
+    for y in (plain.chunk(unit=4), plain):
+        first = tfit.fit(MODEL, SPACE, y)
+        held = MODEL.fix(sigma=first.sigma)
+        second = tfit.fit(held, SPACE, y)
+        params = dict(second.drop_vars("sigma"))
+        found += [
+            [
+                second,
+                tfit.predict(held, SPACE, params),
+                tfit.predict(MODEL, SPACE, first.isel(unit=1)),
+            ]
+        ]
+    for pair in zip(*found, strict=True):
+        assert_lazy_and_equal(*pair)
+
+
+def test_weights_are_those_of_the_call_and_unit_chunks_do_not_grow():
+    weights, values = np.ones(21), bells(6)
+    lazy = tfit.fit(MODEL, SPACE, dask.array.from_array(values, (2, 5)), weights=weights)
+    expected = tfit.fit(MODEL, SPACE, values, weights=weights)
+    weights[:12] = 0
+    assert_lazy_and_equal(lazy, expected)
+    assert lazy.center.chunks == ((2, 2, 2),)
+
+
+def test_a_warning_points_at_the_callers_line():
+    with pytest.warns(tfit.FitWarning) as caught:
+        tfit.compare(RIVALS, SPACE, np.ones((1, 21)))
+    assert {warning.filename for warning in caught} == {__file__}
 
 
 def test_negative_counts_are_refused_when_their_chunk_is_read():

@@ -62,8 +62,13 @@ def lazily(
     """Return the result's variables, chunked like the responses' units unless they go together."""
     units = measurements.units
     values = measurements.data.variable
-    if values.data.numblocks[-2:] != (1, 1):  # joined as they are, chunks might not fit in memory
-        values = values.chunk({**dict.fromkeys(units.dims, "auto"), REPEAT: -1, STIMULUS: -1})
+    if values.data.numblocks[-2:] != (1, 1):
+        # Joined as they are, chunks might not fit in memory. They may shrink, but never grow.
+        room = values.chunk({**dict.fromkeys(units.dims, "auto"), REPEAT: -1, STIMULUS: -1})
+        sizes = map(min, values.data.chunksize, room.data.chunksize)
+        values = values.chunk(
+            {**dict(zip(units.dims, sizes, strict=False)), REPEAT: -1, STIMULUS: -1}
+        )
     chunks = values.data.chunks[:-2]
     inputs = {"values": values, "workshop": _shipped(Workshop(prepare, measurements.outline()))}
     for axis, dim in enumerate(units.dims):
@@ -78,31 +83,30 @@ def lazily(
 
 
 def predict_lazily(
-    predict: Callable[[xr.Dataset], xr.DataArray], result: xr.Dataset, names: list[str]
+    predict: Callable[[xr.DataArray], xr.DataArray], table: xr.DataArray
 ) -> xr.DataArray:
-    """Predict chunk by chunk, from those of these variables that the result has."""
-    names = [name for name in names if name in result]
-    params = xr.broadcast(result[names].chunk().unify_chunks())[0]
-    attrs, taken = result.attrs, {*params.dims, *params.coords}
-    one = predict(xr.Dataset(dict.fromkeys(names, np.nan), attrs=attrs))  # for checks and labels
-
-    def chunk(function: Any, *values: np.ndarray) -> np.ndarray:
-        flat = {name: ("unit", part.ravel()) for name, part in zip(names, values, strict=True)}
-        with _SLOTS:
-            found = function.item()(xr.Dataset(flat, attrs=attrs))
-        return found.values.reshape(*values[0].shape, one.size)
-
+    """Predict chunk by chunk, from a table over (parameter, *units)."""
+    one = predict(xr.DataArray(np.full(len(table), np.nan), dims="parameter"))  # for its labels
     found = xr.apply_ufunc(
-        chunk,
+        _predict_chunk,
         _shipped(predict),
-        *(params[name] for name in names),
+        table.chunk(parameter=-1),
+        input_core_dims=[[], ["parameter"]],
         output_core_dims=[one.dims],
         dask="parallelized",
         output_dtypes=[float],
         dask_gufunc_kwargs={"output_sizes": dict(one.sizes)},
+        keep_attrs=False,
     )
-    labels = {name: values for name, values in one.coords.items() if name not in taken}
+    labels = {
+        n: values for n, values in one.coords.items() if n not in {*table.dims, *table.coords}
+    }
     return found.assign_coords(labels).assign_attrs(one.attrs).rename(None)
+
+
+def _predict_chunk(box: np.ndarray, table: np.ndarray) -> np.ndarray:
+    with _SLOTS:
+        return box.item()(xr.DataArray(np.moveaxis(table, -1, 0)).rename(dim_0="parameter")).values
 
 
 def _shipped(thing: object) -> xr.Variable:

@@ -1,5 +1,6 @@
 """Responses with their weights or exposure, as batches of tensors."""
 
+import copy
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, Literal
@@ -21,6 +22,7 @@ from tuningfit.fitting.responses import (
     check_features,
     in_order,
     labelled,
+    loaded,
 )
 from tuningfit.fitting.scan import Scan, screened
 from tuningfit.observation import TIME, Observation
@@ -60,6 +62,7 @@ class Measurements:
         chunked: bool = False,
         estimates: Sequence[float] = (),
     ) -> None:
+        weights, exposure = loaded(weights), loaded(exposure)
         self._given: tuple[Any, ...] = responses, likelihood, weights, exposure, observation
         require_likelihood(likelihood, exposure, observation)
         self.space, self.likelihood = space, likelihood
@@ -105,7 +108,7 @@ class Measurements:
     def outline(self) -> Callable[[], "Measurements"]:
         """Return how a worker makes these measurements, with no responses but those it holds."""
         responses, *rest = self._given
-        rest = [given.compute() if hasattr(given, "compute") else given for given in rest]
+        rest = copy.deepcopy(rest)  # the caller may change its arrays before anything is computed
         like: Any = responses.shape, None, None, None
         if isinstance(responses, xr.DataArray):
             coords = responses.coords.to_dataset()

@@ -49,25 +49,39 @@ def predict(
     """
     require_pair(model, space)
     require_likelihood("gaussian", None, observation)
-    if isinstance(params, xr.Dataset) and any(values.chunks for values in params.values()):
-        from tuningfit.fitting.chunks import predict_lazily
-
-        return predict_lazily(
-            partial(predict, model, space, observation=observation),
-            params,
-            [*model.parameters, DELAY],
-        )
     fitted = json.loads(getattr(params, "attrs", {}).get("provenance", "{}"))
     if "model" in fitted:
         model = _as_fitted(model, space, fitted)
-    if observation is not None:
+    if observation is None:
+        rates = fitted.get("likelihood") == "poisson"
+        compute, table = (
+            partial(_predict_responses, model, space, rates),
+            parameter_table(model, params),
+        )
+    else:
         _warn_of_another_hrf(observation, params, fitted.get("hrf"))
-        return _predict_series(model, space, params, observation)
-    table = parameter_table(model, params)
+        delay = observation.delay
+        delayed = with_delay(model).fix(
+            **{DELAY: 0 if delay is None or isinstance(delay, str) else delay}
+        )
+        compute, table = (
+            partial(_predict_series, model, space, observation),
+            parameter_table(delayed, params),
+        )
+    if table.chunks is None:
+        return compute(table)
+    from tuningfit.fitting.chunks import predict_lazily
+
+    return predict_lazily(compute, table)
+
+
+def _predict_responses(
+    model: Model, space: Space, rates: bool, table: xr.DataArray
+) -> xr.DataArray:
     values = torch.tensor(table.values.reshape(len(table), -1))
     curve = make_curve(model, space, feature_values(model.features, space), values.new_zeros(0))
     predicted = _responses(curve, values, len(model.nonlinear), table, STIMULUS)
-    if fitted.get("likelihood") == "poisson":
+    if rates:
         predicted = predicted.clip(min=0)
     taken = {*predicted.dims, *predicted.coords}
     names = [name for name in space.names if space[name].ndim == 1 and name not in taken]
@@ -81,6 +95,7 @@ def _warn_of_another_hrf(observation: Observation, params: Any, fitted: str | No
     elif (
         isinstance(delay, float)
         and DELAY in params
+        and not _chunked(params[DELAY])  # looking would fit every unit
         and np.any(abs(as_numpy(params[DELAY]) - delay) > 1e-9)
     ):
         message = f"The parameters' own hrf_delay is used, not the observation's {delay:g}."
@@ -90,13 +105,9 @@ def _warn_of_another_hrf(observation: Observation, params: Any, fitted: str | No
 
 
 def _predict_series(
-    model: Model, space: Space, params: Mapping[Any, Any], observation: Observation
+    model: Model, space: Space, observation: Observation, table: xr.DataArray
 ) -> xr.DataArray:
-    scan, delay = Scan(observation, observation.schedule(space)), observation.delay
-    delayed = with_delay(model).fix(
-        **{DELAY: 0 if delay is None or isinstance(delay, str) else delay}
-    )
-    table = parameter_table(delayed, params)
+    scan = Scan(observation, observation.schedule(space))
     values = torch.tensor(table.values.reshape(len(table), -1))
     count = len(model.nonlinear)
     delays = values[count][values[count].isfinite()]
@@ -145,8 +156,18 @@ def parameter_table(model: Model, params: Mapping[Any, Any]) -> xr.DataArray:
             like = xr.DataArray(np.empty(shape), dims=unit_dims(len(shape)), coords=coords)
     except ValueError as error:
         raise ValueError(f"The parameters do not describe the same units: {error}") from None
-    rows = [broadcast(name, {**arrays, **plain}[name], like) for name in model.parameters]
-    return xr.DataArray(np.array(rows, float), dims=("parameter", *like.dims), coords=like.coords)
+    rows = [
+        value.broadcast_like(like).transpose(*like.dims).data
+        if _chunked(value := {**arrays, **plain}[name])
+        else broadcast(name, value, like)
+        for name in model.parameters
+    ]
+    table = np.stack(rows).astype(float, copy=False)  # dask's, if any row is
+    return xr.DataArray(table, dims=("parameter", *like.dims), coords=like.coords)
+
+
+def _chunked(values: Any) -> bool:
+    return isinstance(values, xr.DataArray) and values.chunks is not None
 
 
 def _as_fitted(model: Model, space: Space, fitted: Mapping[str, Any]) -> Model:

@@ -32,6 +32,11 @@ def as_tensor(array: np.ndarray, device: torch.device) -> torch.Tensor:
     return torch.tensor(native.ravel(), device=device).view(native.shape).double()
 
 
+def loaded(values: Any) -> Any:
+    """Compute what dask holds."""
+    return values.compute() if hasattr(values, "compute") else values
+
+
 def unit_dims(count: int) -> list[str]:
     """Name the unit axes of a plain array."""
     return ["unit"] if count == 1 else [f"unit_{axis}" for axis in range(count)]
@@ -54,6 +59,8 @@ def as_data_array(responses: Any, axis: str) -> xr.DataArray:
     if not isinstance(responses, xr.DataArray):
         chunked = hasattr(responses, "__dask_graph__")
         values = responses if chunked else as_numpy(responses)
+        if np.isnan(values.shape).any():
+            raise ValueError("The sizes of these chunks are unknown. Call compute_chunk_sizes().")
         if values.ndim == 0:
             raise ValueError(f"Responses need one value per {axis}, but are {responses!r}.")
         responses = xr.DataArray(values, dims=[*unit_dims(values.ndim - 1), axis])

@@ -1,7 +1,6 @@
 """Collect the engine's estimates in a labelled dataset."""
 
 import json
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from importlib.metadata import version
 from typing import Any
@@ -14,7 +13,7 @@ from torch import Tensor
 from tuningfit._engine.estimate import Estimates, unfitted
 from tuningfit._engine.targets import Status
 from tuningfit.fitting.fitter import Fitter
-from tuningfit.fitting.warning import FitWarning
+from tuningfit.fitting.warning import warn
 from tuningfit.fitting.work import Work
 from tuningfit.models import Model
 
@@ -33,11 +32,9 @@ def warn_of_status(codes: np.ndarray) -> None:
     tally = np.bincount(codes.max(tuple(range(codes.ndim - 1))), minlength=len(Status))
     counts = [f"{tally[s]} {s.name.lower()}" for s in list(Status)[1:] if tally[s]]
     if counts:
-        warnings.warn(
+        warn(
             f"{tally[1:].sum()} of {tally.sum()} units have no proper fit "
-            f"({', '.join(counts)}). See the result's 'status'.",
-            FitWarning,
-            stacklevel=4,
+            f"({', '.join(counts)}). See the result's 'status'."
         )
 
 

@@ -1,7 +1,6 @@
 """Fit time series: each model is seen through the observation, and the HRF's delay estimated."""
 
 import copy
-import warnings
 from dataclasses import replace
 from typing import Any, Self
 
@@ -20,7 +19,7 @@ from tuningfit.fitting.fitter import Fitter, Selection
 from tuningfit.fitting.measurements import Measurements
 from tuningfit.fitting.options import Options
 from tuningfit.fitting.scan import DELAY_UNITS, Scan, screened
-from tuningfit.fitting.warning import FitWarning
+from tuningfit.fitting.warning import warn
 from tuningfit.models import Model, Parameter
 from tuningfit.observation import DELAY, LONGEST_DELAY
 
@@ -51,10 +50,6 @@ def with_delay(model: Model) -> Model:
 
     nonlinear = {**model.nonlinear, DELAY: Parameter(-LONGEST_DELAY, LONGEST_DELAY)}
     return replace(model, function=function, nonlinear=nonlinear)
-
-
-def _warn(message: str) -> None:
-    warnings.warn(message, FitWarning, stacklevel=9)
 
 
 class SeriesFitter(Fitter):
@@ -204,14 +199,14 @@ class SeriesFitter(Fitter):
         explained, delays, errors = fitted(sample)
         clear = (explained > _CLEAR_RESPONSE * len(free.model.parameters)) & np.isfinite(errors)
         if not clear.any():
-            _warn(f"No unit responds clearly under {model.name}, so its hrf_delay stays at 0.")
+            warn(f"No unit responds clearly under {model.name}, so its hrf_delay stays at 0.")
             return 0.0
         order = np.argsort(delays[clear])
         delays, errors = delays[clear][order], errors[clear][order]
         weights = 1 / (errors**2 + _UNIT_SPREAD**2)
         median = np.interp(weights.sum() / 2, weights.cumsum() - weights / 2, delays)
         if abs(median) > LONGEST_DELAY - 0.05:
-            _warn(
+            warn(
                 f"The HRF's delay is at its limit of {median:.0f} s. Check the onsets, t_r, and "
                 "whether volumes were dropped from the start."
             )

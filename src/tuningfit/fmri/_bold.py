@@ -288,6 +288,7 @@ def _delay(delay: Any, hrf: Any, kernel: ContinuousHrf | np.ndarray) -> Any:
         if delay not in ("shared", "unit"):
             raise ValueError(f"hrf_delay is 'shared', 'unit' or seconds, not {delay!r}.")
         return delay
+    delay = delay.compute().copy() if isinstance(delay, xr.DataArray) else np.array(delay, float)
     known = np.unique(np.asarray(delay, dtype=float))
     known = known[~np.isnan(known)]
     if not known.size or abs(known).max() > 10:

@@ -14,6 +14,7 @@ from tuningfit.fitting.dispatch import dispatch
 from tuningfit.fitting.fitter import Fitter
 from tuningfit.fitting.measurements import Likelihood, Measurements
 from tuningfit.fitting.options import fit_options, require_count, require_share
+from tuningfit.fitting.responses import loaded
 from tuningfit.fitting.results import fit_work
 from tuningfit.fitting.series_fitter import fitter_for
 from tuningfit.fitting.simulate import Rng
@@ -74,8 +75,7 @@ def bootstrap(
     if (samples + 1) * (1 - level) / 2 < 1 - 1e-9:
         least = int(np.ceil(2 / (1 - level) - 1 - 1e-9))
         raise ValueError(f"A level of {level} needs at least {least} samples, not {samples}.")
-    if hasattr(responses, "compute"):  # one stream of random numbers serves the units in turn
-        responses = responses.compute()
+    responses = loaded(responses)  # one stream of random numbers serves the units in turn
     measurements = Measurements(space, responses, likelihood, weights, exposure, observation)
     settings, rngs = fit_options(options), np.random.default_rng(rng).spawn(2)
 

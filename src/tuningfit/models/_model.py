@@ -70,10 +70,11 @@ class Model:
 
     def fix(self, **values: ArrayLike) -> Self:
         """Hold parameters at given values: a number, or an array with one value per unit."""
-        for name, value in values.items():
-            if value is None or np.isinf(_as_limit(name, value)).any():  # type: ignore[arg-type]
-                raise ValueError(f"Cannot fix {name} at {value!r}: it needs a finite value.")
-        return self.with_bounds(**{name: (value, value) for name, value in values.items()})
+        limits = {name: _as_limit(name, value) for name, value in values.items()}
+        for name, limit in limits.items():
+            if limit is None or np.isinf(limit).any():
+                raise ValueError(f"Cannot fix {name} at {values[name]!r}: it needs a finite value.")
+        return self.with_bounds(**{name: (limit, limit) for name, limit in limits.items()})
 
     def with_bounds(self, **bounds: tuple[ArrayLike | None, ArrayLike | None]) -> Self:
         """Replace parameters' bounds with ``(lower, upper)``.
@@ -211,8 +212,9 @@ def _as_limit(name: str, value: Any) -> Limit:
         return None
     if isinstance(value, pd.Series) and not isinstance(value.index, pd.RangeIndex):
         value = xr.DataArray(value)
+    labelled = isinstance(value, xr.DataArray)
     try:
-        limit = value.astype(float) if isinstance(value, xr.DataArray) else np.array(value, float)
+        limit = value.compute().astype(float) if labelled else np.array(value, float)
     except (TypeError, ValueError):
         raise TypeError(f"A bound or value of {name} must be numeric, not {value!r}.") from None
     if limit.ndim == 0 and np.isnan(limit):

@@ -1,6 +1,5 @@
 """Check labelled RDMs, line them up by label, and list their pairs."""
 
-import warnings
 from collections.abc import Hashable
 from typing import Any
 
@@ -8,7 +7,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from tuningfit.fitting.warning import FitWarning
+from tuningfit.fitting.warning import warn
 
 SIDES = ("stimulus_a", "stimulus_b")
 PAIR = "pair"
@@ -81,7 +80,7 @@ def listed_alike(first: Any, second: Any) -> tuple[xr.DataArray, xr.DataArray]:
     return listed(first), listed(second)
 
 
-def warn_undefined(undefined: xr.DataArray, what: str, stacklevel: int = 3) -> None:
+def warn_undefined(undefined: xr.DataArray, what: str) -> None:
     """Say how many results are NaN though their inputs are not, and where the first is."""
     if undefined.any():
         place = np.unravel_index(undefined.values.argmax(), undefined.shape)
@@ -89,5 +88,4 @@ def warn_undefined(undefined: xr.DataArray, what: str, stacklevel: int = 3) -> N
             d: undefined[d].values.tolist()[i] for d, i in zip(undefined.dims, place, strict=True)
         }
         where = f" The first is at {labels}." if labels else ""
-        message = f"{int(undefined.sum())} of {undefined.size} {what}.{where}"
-        warnings.warn(message, FitWarning, stacklevel=stacklevel)
+        warn(f"{int(undefined.sum())} of {undefined.size} {what}.{where}")

@@ -119,7 +119,7 @@ def _similarity(
     if warn:
         undefined = found.isnull() & first.notnull().any(dim) & second.notnull().any(dim)
         reason = "scores are NaN, since one side is constant or they share fewer than 3 values"
-        warn_undefined(undefined, reason, stacklevel=4)
+        warn_undefined(undefined, reason)
     return found
 
 
