@@ -51,13 +51,16 @@ def reordered(values: xr.DataArray, dim: Hashable, wanted: pd.Index, what: str) 
 
 def listed(rdms: xr.DataArray) -> xr.DataArray:
     """Return `square` RDMs as (..., pair), in the order of `numpy.triu_indices`."""
-    rows, columns = np.triu_indices(rdms.shape[-1], 1)
-    upper, lower = rdms.values[..., rows, columns], rdms.values[..., columns, rows]
-    if (np.abs(upper - lower) > 1e-4 * np.fmax.reduce(np.abs(upper), None, initial=0)).any():
-        raise ValueError("An RDM is not symmetric. Fill an unused triangle with NaN, or mirror it.")
+    side = rdms.shape[-1]
+    rows, columns = np.triu_indices(side, 1)
+    flat = rdms.values.reshape(*rdms.shape[:-2], side**2)
+    values, lower = flat.take(rows * side + columns, -1), flat.take(columns * side + rows, -1)
+    if not np.array_equal(values, lower):
+        if (np.abs(values - lower) > 1e-4 * np.fmax.reduce(np.abs(values), None, initial=0)).any():
+            raise ValueError("An RDM is not symmetric. Mirror it, or make an unused triangle NaN.")
+        values = np.where(np.isnan(values), lower, values)
     coords = {n: c.variable for n, c in rdms.coords.items() if not {*SIDES} & {*c.dims}}
-    values = np.where(np.isnan(upper), lower, upper).astype(float, copy=False)
-    return xr.DataArray(values, coords, [*rdms.dims[:-2], PAIR])
+    return xr.DataArray(values.astype(float, copy=False), coords, [*rdms.dims[:-2], PAIR])
 
 
 def listed_alike(first: Any, second: Any) -> tuple[xr.DataArray, xr.DataArray]:

@@ -116,7 +116,7 @@ def _similarity(
 ) -> xr.DataArray:
     cores = {"input_core_dims": [[dim], [dim]], "kwargs": {"method": method}}
     found = xr.apply_ufunc(_in_blocks, first, second, **cores).rename("similarity")  # type: ignore[arg-type]
-    if warn:
+    if warn and found.isnull().any():
         undefined = found.isnull() & first.notnull().any(dim) & second.notnull().any(dim)
         reason = "scores are NaN, since one side is constant or they share fewer than 3 values"
         warn_undefined(undefined, reason)
@@ -142,13 +142,16 @@ def _in_blocks(first: np.ndarray, second: np.ndarray, method: str) -> np.ndarray
 
 def _standardised(values: np.ndarray, method: str) -> np.ndarray:
     """Scale rows so that their products are similarities. Gaps become 0, and constant rows NaN."""
-    seen = ~np.isnan(values)
-    values = np.where(seen, _ranks(values) if method == "spearman" else values, 0.0)
-    size = np.linalg.norm(values, axis=-1, keepdims=True)
+    gaps = np.isnan(values)
+    values = _ranks(values) if method == "spearman" else values.copy()
+    values[gaps] = 0.0
+    size = np.einsum("...p,...p", values, values)
     if method != "cosine":
-        values -= seen * (values.sum(-1, keepdims=True) / seen.sum(-1, keepdims=True).clip(min=1))
-    length = np.linalg.norm(values, axis=-1, keepdims=True)
-    return values / np.where(length > _ROUNDING * size, length, np.nan)
+        values -= (values.sum(-1) / (gaps.shape[-1] - gaps.sum(-1)).clip(min=1))[..., None]
+        values[gaps] = 0.0
+    length = np.einsum("...p,...p", values, values)
+    values *= np.where(length > _ROUNDING**2 * size, length, np.nan)[..., None] ** -0.5
+    return values
 
 
 def _ranks(values: np.ndarray) -> np.ndarray:
