@@ -22,6 +22,7 @@ sphinx_gallery_conf = {
     "examples_dirs": "../examples",
     "gallery_dirs": "gallery",
     "filename_pattern": r"\.py$",
+    "ignore_pattern": r"__\w+__\.py",
     "download_all_examples": False,
 }
 html_theme = "pydata_sphinx_theme"
