@@ -9,6 +9,7 @@ import xarray as xr
 
 import tuningfit as tfit
 from benchmarks import retinotopy_workload as retinotopy
+from benchmarks.inference import two_repeats
 from benchmarks.workloads import MODEL, SPACE, noisy, peaks
 from tuningfit import models
 
@@ -22,11 +23,6 @@ def both(verb, *arguments, **options):
 def assert_same_fits(on_gpu, on_cpu):
     # Rounding may tip a rare unit into another local optimum.
     assert (abs(on_gpu.r2 - on_cpu.r2) < 1e-4).mean() >= 0.98
-
-
-def repeated(count, rng):
-    values = rng.normal(peaks(count, rng)[:, None], 0.1, (count, 2, len(SPACE)))
-    return xr.DataArray(values, dims=["unit", "repeat", "stimulus"])
 
 
 @pytest.mark.parametrize("model", [MODEL, models.MonotonicTiming()], ids=lambda model: model.name)
@@ -53,13 +49,13 @@ def test_receptive_fields(model, rng):
     np.testing.assert_allclose(on_gpu.hrf_delay, on_cpu.hrf_delay, atol=1e-3)
 
 
-def test_compare(rng):
+def test_compare():
     rivals = {"tuned": MODEL, "monotonic": models.MonotonicTiming()}
-    assert_same_fits(*both(tfit.compare, rivals, SPACE, repeated(100, rng)))
+    assert_same_fits(*both(tfit.compare, rivals, SPACE, two_repeats(100)))
 
 
-def test_classify(rng):
-    on_gpu, on_cpu = both(tfit.classify, SPACE, repeated(200, rng))
+def test_classify():
+    on_gpu, on_cpu = both(tfit.classify, SPACE, two_repeats(200))
     assert (on_gpu.label == on_cpu.label).mean() >= 0.99
 
 
@@ -68,8 +64,8 @@ def test_the_memory_budget_holds(rng):
     jobs = [(MODEL, SPACE, noisy(50_000, rng), None)]
     jobs += [(models.GaussianPRF(), retinotopy.SPACE, series, bold)]
     jobs = [partial(tfit.fit, *arguments, observation=seen) for *arguments, seen in jobs]
-    jobs += [partial(tfit.classify, SPACE, repeated(20_000, rng))]
-    jobs += [partial(tfit.compare, {"tuned": MODEL}, SPACE, repeated(10_000, rng))]
+    jobs += [partial(tfit.classify, SPACE, two_repeats(20_000))]
+    jobs += [partial(tfit.compare, {"tuned": MODEL}, SPACE, two_repeats(10_000))]
     for job in jobs:
         torch.cuda.reset_peak_memory_stats()
         before = torch.cuda.memory_allocated()

@@ -10,9 +10,25 @@ from pathlib import Path
 def destination(path: str | os.PathLike[str]) -> Path:
     """Return the full path of a file to write, whose folder has to exist."""
     path = Path(path).expanduser().resolve()
-    if not path.parent.is_dir():
-        raise FileNotFoundError(f"Cannot save {path.name}: there is no folder {path.parent}.")
+    require_folder(path, "save")
     return path
+
+
+def require_folder(path: Path, verb: str) -> None:
+    if not path.parent.is_dir():
+        raise FileNotFoundError(f"Cannot {verb} {path.name}: there is no folder {path.parent}.")
+
+
+def flush(draft: Path) -> None:
+    with draft.open("r+b") as file:
+        os.fsync(file.fileno())
+
+
+def put_in_place(draft: Path, path: Path) -> None:
+    """Move a flushed draft to ``path``, with the permissions of any file that is there."""
+    if path.is_file():
+        draft.chmod(path.stat().st_mode)
+    draft.replace(path)
 
 
 @contextmanager
@@ -22,8 +38,5 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
     with tempfile.TemporaryDirectory(dir=path.parent, prefix=".saving-") as folder:
         draft = Path(folder, path.name)
         yield draft
-        with draft.open("r+b") as file:
-            os.fsync(file.fileno())
-        if path.is_file():
-            draft.chmod(path.stat().st_mode)
-        draft.replace(path)
+        flush(draft)
+        put_in_place(draft, path)

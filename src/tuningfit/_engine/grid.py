@@ -137,7 +137,7 @@ def _products(table: Tensor, rows: Tensor) -> Tensor:
     """
     if table.ndim == 3:
         return (table @ rows[..., None])[..., 0].T.contiguous()
-    if not table.is_cpu:  # cuDNN would round to TF32, which cannot rank similar components
+    if not table.is_cpu:  # cuDNN would round to TF32
         return table @ rows.T
     # As a 1 x 1 convolution the product goes to oneDNN, which is fast on every make of CPU.
     image = table[None, None].permute(0, 3, 1, 2)

@@ -32,10 +32,13 @@ class Options:
 
 
 def fit_options(given: Mapping[str, Any]) -> Options:
-    known = [field.name for field in fields(Options)]
-    if unknown := [name for name in given if name not in known]:
-        raise TypeError(f"There is no keyword {unknown[0]!r}. The options of fit are {known}.")
+    require_keywords("fit", given, [field.name for field in fields(Options)])
     return Options(**given)
+
+
+def require_keywords(verb: str, given: Mapping[str, Any], known: list[str]) -> None:
+    if unknown := [name for name in given if name not in known]:
+        raise TypeError(f"There is no keyword {unknown[0]!r}. The options of {verb} are {known}.")
 
 
 def progress_bar(total: int, progress: bool | None, unit: str = "unit", done: int = 0) -> tqdm:

@@ -97,7 +97,7 @@ def fit_work(
     """
     model, space = fitter.model, fitter.measurements.space
     names = [*variable_names(model), *fitter.extras(unfitted(0, 0, torch.zeros(0))), *extra]
-    fitter.measurements.units.require_free(names)
+    fitter.measurements.units.require_free(names)  # before a dict hides a name that is there twice
 
     def columns(batch: np.ndarray) -> dict[str, np.ndarray]:
         estimates, more = estimate(batch)

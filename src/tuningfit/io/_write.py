@@ -1,7 +1,6 @@
 """Labelled arrays back into the geometry that they were read from."""
 
 import itertools
-import os
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,6 +10,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from tuningfit._files import flush, put_in_place, require_folder
 from tuningfit.io._access import PathLike
 from tuningfit.io._formats import open_scan
 from tuningfit.io._grids import Grid
@@ -48,8 +48,7 @@ def write_maps(
     if not isinstance(result, xr.DataArray | xr.Dataset):
         raise TypeError(f"write_maps takes a result and then a path, not {type(result).__name__}.")
     path = Path(path).expanduser()
-    if not path.parent.is_dir():
-        raise FileNotFoundError(f"Cannot write {path.name}: there is no folder {path.parent}.")
+    require_folder(path, "write")
     scan = open_scan(like)
     units = scan.locate("the result", result)
     # All are drafted before any is moved, so a failure leaves no mix of old and new maps.
@@ -139,12 +138,8 @@ def _gather(
 
 def _publish(drafts: list[Path], images: list[Path]) -> None:
     for draft in drafts:
-        with draft.open("r+b") as file:
-            os.fsync(file.fileno())
+        flush(draft)
     for image in images:
         legend_path(image).unlink(missing_ok=True)  # it would name the new maps wrongly
     for draft in drafts:
-        target = images[0].with_name(draft.name)
-        if target.is_file():
-            draft.chmod(target.stat().st_mode)
-        draft.replace(target)
+        put_in_place(draft, images[0].with_name(draft.name))

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-BATCH_ELEMENTS = {"cpu": 2**21, "cuda": 2**26}  # of activity, when recording
+BATCH_ELEMENTS = {"cpu": 2**21, "cuda": 2**26}  # of activity at once; more is no faster
 
 
 def first_tensor(output: Any) -> Tensor:
@@ -21,6 +21,11 @@ def first_tensor(output: Any) -> Tensor:
 
 def working_dtype(net: nn.Module) -> torch.dtype:
     return next((p.dtype for p in net.parameters() if p.is_floating_point()), torch.float32)
+
+
+def widest(net: nn.Module) -> int:
+    """Return about how many units the largest layer has."""
+    return max((len(weight) for weight in net.parameters() if weight.ndim), default=1)
 
 
 def require_layers(net: Any, layers: Sequence[str]) -> None:

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from tuningfit.fitting.options import require_choice, resolve_device
 from tuningfit.fitting.simulate import Rng
-from tuningfit.networks._hooks import first_tensor, working_dtype
+from tuningfit.networks._hooks import first_tensor, widest, working_dtype
 from tuningfit.networks._movies import as_frames, require_movies
 from tuningfit.networks._playback import OUTPUT, Playback
 from tuningfit.networks._pooling import Pool
@@ -46,9 +46,8 @@ class _NextFrame(Task):
         return (self.error(guess, frames[:, 1:]).flatten(1).mean(1) * shares).sum()
 
     def activity(self, net: nn.Module) -> int:
-        widest = max(len(weight) for weight in net.parameters() if weight.ndim)
         pixels = math.prod(self.frames.shape[2:]) if getattr(net, "spatial", False) else 1
-        return self.frames.shape[1] * widest * pixels
+        return self.frames.shape[1] * widest(net) * pixels
 
 
 def _as_guess(output: Tensor, shape: Sequence[int]) -> Tensor:

@@ -11,6 +11,7 @@ from tuningfit.networks._hooks import (
     caught,
     evaluating,
     require_layers,
+    widest,
     working_dtype,
 )
 from tuningfit.networks._movies import as_frames, require_movies
@@ -49,8 +50,9 @@ class Playback:
         return alone
 
     def __iter__(self) -> Iterator[tuple[slice, list[Tensor]]]:
-        widest = max((len(weight) for weight in self.net.parameters() if weight.ndim), default=1)
-        each = max(sum(layer.numel() for layer in self.check()), self._frames[0].size * widest)
+        each = max(
+            sum(layer.numel() for layer in self.check()), self._frames[0].size * widest(self.net)
+        )
         size = max(1, BATCH_ELEMENTS[self.device.type] // each)
         with evaluating(self.net, self.device):
             for start in range(0, len(self._frames), size):

@@ -9,10 +9,10 @@ import torch
 from torch import Tensor, nn
 
 from tuningfit.networks._cohort import Alone, Cohort, own_attributes, tensors_of
+from tuningfit.networks._hooks import BATCH_ELEMENTS
 from tuningfit.networks._task import Learner, Task
 
 _WARM_UP_STEPS = 2  # before a CUDA graph is captured
-_MOST_ELEMENTS = {"cpu": 2**21, "cuda": 2**26}  # of one layer's activity; more is no faster
 
 
 def cohorts(
@@ -35,7 +35,7 @@ def cohorts(
         places.sort(key=lambda place: len(learners[place].examples))  # so that few are padded
         net, examples, _ = learners[places[-1]]
         size = len(places) * min(batch_size, len(examples)) * task.activity(net)
-        count = min(len(places), math.ceil(size / _MOST_ELEMENTS[device.type]))
+        count = min(len(places), math.ceil(size / BATCH_ELEMENTS[device.type]))
         for group in np.array_split(places, count):
             yield group.tolist(), _Stack([learners[place] for place in group], *how)
 

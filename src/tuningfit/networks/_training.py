@@ -13,7 +13,13 @@ import xarray as xr
 from torch import nn
 
 from tuningfit._files import destination
-from tuningfit.fitting.options import progress_bar, require_count, require_share, resolve_device
+from tuningfit.fitting.options import (
+    progress_bar,
+    require_count,
+    require_keywords,
+    require_share,
+    resolve_device,
+)
 from tuningfit.fitting.simulate import Rng
 from tuningfit.networks._checkpoint import Checkpoint
 from tuningfit.networks._identity import described, require_same, sketch
@@ -42,11 +48,7 @@ class Settings:
 
     @classmethod
     def given(cls, epochs: int, options: Mapping[str, Any]) -> "Settings":
-        known = [field.name for field in fields(cls)][1:]
-        if unknown := [name for name in options if name not in known]:
-            raise TypeError(
-                f"There is no keyword {unknown[0]!r}. The options of train are {known}."
-            )
+        require_keywords("train", options, [field.name for field in fields(cls)][1:])
         return cls(**{**options, "epochs": epochs, "device": resolve_device(options.get("device"))})
 
     def __post_init__(self) -> None:
@@ -128,16 +130,21 @@ class _Training:
             asked = None if rng is None else self.seeds
             require_same(saved, self.path, self.job, self.first, asked, settings.epochs)
             self.seeds, self.first = saved.seeds, saved.first
-        self.history: list[np.ndarray] = list(saved.history.T) if saved else []
+        history = list(saved.history.T) if saved else []
         learners = list(map(Learner, nets, examples, self.seeds))
         how = settings.batch_size, settings.learning_rate, settings.device
         self.groups, self.cohorts = zip(*cohorts(learners, task, *how), strict=True)
-        for cohort, group in zip(self.cohorts, self.groups, strict=True) if saved else ():
-            states = [saved.states[place] for place in group]  # type: ignore[union-attr]
-            state = {n: torch.from_numpy(np.stack([s[n] for s in states])) for n in states[0]}
-            cohort.restore(state, len(self.history))
-        self._keep(self.history)
-        self._saved = len(self.history), time.monotonic()
+        if saved:
+            for cohort, group in zip(self.cohorts, self.groups, strict=True):
+                states = [saved.states[place] for place in group]
+                state = {n: torch.from_numpy(np.stack([s[n] for s in states])) for n in states[0]}
+                cohort.restore(state, len(history))
+        self._keep(history)
+        self._saved = len(history), time.monotonic()
+
+    @property
+    def history(self) -> list[np.ndarray]:
+        return self._kept[0]
 
     def advance(self) -> None:
         """Train for one more epoch."""
@@ -171,8 +178,8 @@ class _Training:
         self._save()
 
     def _keep(self, history: list[np.ndarray]) -> None:
+        self._kept: tuple[list[np.ndarray], list[dict[str, torch.Tensor]]]
         self._kept = history, [cohort.state() for cohort in self.cohorts]
-        self.history = history
 
     def _save(self) -> None:
         history, states = self._kept
