@@ -1,4 +1,4 @@
-"""Time `compare`, Poisson fits, `classify` and `bootstrap`."""
+"""Time `compare` against its own fits, and Poisson fits."""
 
 from functools import partial
 
@@ -74,19 +74,5 @@ def time_bins():
     )
 
 
-def other_verbs():
-    for count in (50, 20_000):
-        _, seconds = timed(partial(tfit.classify, progress=False), SPACE, two_repeats(count))
-        print(f"classify, {count} units: {seconds:.2f} s")
-    _, seconds = timed(
-        partial(tfit.bootstrap, rng=0, progress=False), MODEL, SPACE, two_repeats(200)
-    )
-    print(f"bootstrap, 200 units x 500 samples: {seconds:.1f} s")
-    two = tfit.models.Sum(MODEL, MODEL)
-    responses = two_repeats(2000) + peaks(2000, np.random.default_rng(1))[:, None]
-    _, seconds = timed(partial(tfit.fit, progress=False), two, SPACE, responses)
-    print(f"sum of two timing models, 2000 units: {seconds:.1f} s")
-
-
 if __name__ == "__main__":
-    run(comparison, poisson, time_bins, other_verbs)
+    run(comparison, poisson, time_bins)

@@ -26,7 +26,7 @@ def lmfit_loop(responses, starts, poisson=False):
 
 
 def optimistix_solver(max_steps, chunk):
-    """Return a compiled float32 Levenberg-Marquardt, which takes multiples of ``chunk`` units."""
+    """Return optimistix' float32 Levenberg-Marquardt, under ``jit(vmap)``."""
     import jax
     import jax.numpy as jnp
     import lineax
@@ -53,14 +53,7 @@ def optimistix_solver(max_steps, chunk):
         )
         return natural(solution.value)
 
-    def run(responses, starts):
-        parts = (
-            array.astype("f4").reshape(-1, chunk, array.shape[1]) for array in (responses, starts)
-        )
-        return np.concatenate([solve(*pair) for pair in zip(*parts, strict=True)]).astype(float)
-
-    run(np.ones((chunk, 210)), np.full((chunk, 8), 0.5))
-    return run
+    return _in_chunks(solve, chunk)
 
 
 def many_start_scipy(responses, rng, starts=40):
@@ -84,3 +77,63 @@ def many_start_scipy(responses, rng, starts=40):
             found.append(solution.x)
         best.append(r2(response[None], np.array(found)).max())
     return np.array(best)
+
+
+def jax_solver(steps, chunk):
+    """Return a hand-written float32 Levenberg-Marquardt of so many steps, under ``jit(vmap)``."""
+    import jax
+    import jax.numpy as jnp
+
+    def linearised(point, response):
+        def curve(point):
+            return (tuned_timing(point, jnp),) * 2
+
+        jacobian, fitted = jax.jacfwd(curve, has_aux=True)(point)
+        residual = response - fitted
+        return point, residual @ residual, jacobian.T @ jacobian, jacobian.T @ residual
+
+    def solved(matrix, right):
+        """Unrolled elimination, which vmap makes far faster than LAPACK's loop over units."""
+        rows = [[*row, value] for row, value in zip(matrix, right, strict=True)]
+        for k, pivot in enumerate(rows):
+            for row in rows[k + 1 :]:
+                row[k:] = [
+                    a - row[k] / pivot[k] * b for a, b in zip(row[k:], pivot[k:], strict=True)
+                ]
+        found = []
+        for k, row in reversed(list(enumerate(rows))):
+            known = sum(a * x for a, x in zip(row[k + 1 : -1], found, strict=True))
+            found.insert(0, (row[-1] - known) / row[k])
+        return jnp.stack(found)
+
+    def solve(response, start):
+        def step(_, state):
+            damping, now = state
+            point, cost, curvature, descent = now
+            free = ~(((point <= LOWER) & (descent < 0)) | ((point >= UPPER) & (descent > 0)))
+            damped = curvature * free * free[:, None] + jnp.diag(
+                damping * curvature.diagonal() + 1e-9
+            )
+            trial = linearised(
+                (point + solved(damped, descent * free)).clip(LOWER, UPPER), response
+            )
+            better = trial[1] < cost
+            kept = jax.tree.map(lambda new, old: jnp.where(better, new, old), trial, now)
+            return damping * jnp.where(better, 0.3, 5.0), kept
+
+        return jax.lax.fori_loop(0, steps, step, (0.01, linearised(start, response)))[1][0]
+
+    return _in_chunks(jax.jit(jax.vmap(solve)), chunk)
+
+
+def _in_chunks(solve, chunk):
+    """Compile a batched solver, and return one that takes multiples of ``chunk`` units."""
+
+    def run(responses, starts):
+        parts = (
+            array.astype("f4").reshape(-1, chunk, array.shape[1]) for array in (responses, starts)
+        )
+        return np.concatenate([solve(*pair) for pair in zip(*parts, strict=True)]).astype(float)
+
+    run(np.ones((chunk, 210)), np.full((chunk, 8), 0.5))
+    return run

@@ -13,7 +13,7 @@ from benchmarks.timing import RUNS, peak_bytes, run, timed
 from tuningfit import models
 from tuningfit.fmri import Bold, designs
 
-VOXELS, LOOP_VOXELS = 20_000, 300
+VOXELS, LOOP_VOXELS = 100_000, 300
 GIVEN = Bold(T_R, hrf=kernel(), high_pass=None, noise_model="ols")
 GAUSSIAN = models.GaussianPRF()
 
@@ -72,21 +72,6 @@ def against_pyprf():
     print(f"R2 {r2.mean():.3f}, ours {result.r2.mean():.3f}")
 
 
-def other_jobs():
-    series = voxels(VOXELS, np.random.default_rng(0))[0]
-    _, seconds = timed(fit, series[:50], GAUSSIAN, Bold(T_R))
-    print(f"50 voxels, first call, default settings: {seconds:.2f} s")
-    plain = timed(fit, series)[1]
-    jobs = {
-        "a delay per voxel": (series, GAUSSIAN, Bold(T_R, hrf_delay="unit")),
-        "pure noise": (np.random.default_rng(1).normal(size=(VOXELS // 10, len(SPACE))),),
-    }
-    for name in ("EllipticalPRF", "CompressivePRF", "SurroundPRF", "NormalizationPRF"):
-        jobs[name] = series, getattr(models, name)()
-    for name, job in jobs.items():
-        print(f"{name:18}{timed(fit, *job)[1] / len(job[0]) * VOXELS / plain:5.1f} x", flush=True)
-
-
 def whole_brain():
     space, bold = designs.bars(runs=4)
     rng, series = np.random.default_rng(0), np.empty((300_000, 1200), dtype="f4")
@@ -101,4 +86,4 @@ def whole_brain():
 
 
 if __name__ == "__main__":
-    run(against_scipy, against_pyprf, other_jobs, whole_brain)
+    run(against_scipy, against_pyprf, whole_brain)

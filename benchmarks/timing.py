@@ -1,4 +1,4 @@
-"""Time `fit` on the timing workload against an lmfit loop and optimistix, in one run."""
+"""Time `fit` on the timing workload against an lmfit loop and two JAX solvers, in one run."""
 
 import resource
 import subprocess
@@ -25,14 +25,13 @@ def peak_bytes():
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
 
 
-def fastest_equal_optimistix(responses, starts, target):
-    """Try its settings, and return the fastest solver that reaches our R2."""
-    for max_steps in (10, 15, 20, 25, 30, 40, 60, 256):
-        solvers = [peers.optimistix_solver(max_steps, chunk) for chunk in (25, 100, 500)]
-        trials = [timed(solver, responses, starts) for solver in solvers]
-        if r2(responses, trials[0][0]).mean() >= target - EQUAL_R2:
+def fastest_equal(make_solver, responses, starts, target):
+    """Try a peer's settings, and return its fastest solver that reaches our R2."""
+    for steps in (6, 8, 10, 12, 15, 20, 25, 30, 40, 60, 256):
+        if r2(responses, make_solver(steps, 100)(responses, starts)).mean() >= target - EQUAL_R2:
             break
-    return solvers[np.argmin([seconds for _, seconds in trials])], max_steps
+    solvers = [make_solver(steps, chunk) for chunk in (25, 100, 500)]
+    return min(solvers, key=lambda solver: timed(solver, responses, starts)[1]), steps
 
 
 def against_peers():
@@ -40,14 +39,13 @@ def against_peers():
     ours = tfit.fit(MODEL, SPACE, responses, progress=False).r2.values
     starts = table(tfit.fit(MODEL, SPACE, responses, refine=None, progress=False))
     trial = slice(TRIAL_UNITS)
-    optimistix, steps = fastest_equal_optimistix(
-        responses[trial], starts[trial], ours[trial].mean()
-    )
     contenders = {
         "tuningfit": (lambda y, _: table(tfit.fit(MODEL, SPACE, y, progress=False)), UNITS),
-        f"optimistix, {steps} steps": (optimistix, UNITS),
         "lmfit loop": (peers.lmfit_loop, LMFIT_UNITS),
     }
+    for name, make in (("optimistix", peers.optimistix_solver), ("JAX by hand", peers.jax_solver)):
+        solver, steps = fastest_equal(make, responses[trial], starts[trial], ours[trial].mean())
+        contenders[f"{name}, {steps} steps"] = solver, UNITS
     times, quality = {name: [] for name in contenders}, {}
     for _ in range(RUNS):  # in turn, so that a busy machine slows all alike
         for name, (solve, count) in contenders.items():
@@ -60,12 +58,8 @@ def against_peers():
         print(f"{name:24}{1e3 * each:9.4f}{ratio:8.1f}{quality[name]:12.1e}")
 
 
-def first_call():
-    _, seconds = timed(tfit.fit, MODEL, SPACE, noisy(50, np.random.default_rng(0)))
-    print(f"50 units, first call: {seconds:.2f} s")
-
-
 def other_units():
+    tfit.fit(MODEL, SPACE, noisy(TRIAL_UNITS, np.random.default_rng(0)))
     for name, make in KINDS.items():
         responses = make(TRIAL_UNITS, np.random.default_rng(1))
         _, seconds = timed(partial(tfit.fit, progress=False), MODEL, SPACE, responses)
@@ -94,4 +88,4 @@ def run(*parts):
 
 
 if __name__ == "__main__":
-    run(against_peers, first_call, other_units, million)
+    run(against_peers, other_units, million)

@@ -6,10 +6,21 @@ import numpy as np
 import pytest
 import torch
 
+from tuningfit._engine import budget
+
 hypothesis.settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=12, database=None
 )
 hypothesis.settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--compiled", action="store_true", help="compile even the smallest fits")
+
+
+def pytest_configure(config):
+    if config.getoption("--compiled"):
+        budget._LEAST_COMPILED = 0
 
 
 def pytest_runtest_setup(item):

@@ -45,7 +45,7 @@ def assert_equals_autograd(function):
     ],
 )
 def test_pointwise_functions_are_replayed(function):
-    assert assert_equals_autograd(function)._recording[0] is not None
+    assert assert_equals_autograd(function).tape is not None
 
 
 @pytest.mark.parametrize(

@@ -52,6 +52,7 @@ class Problem:
     """Scaled as the engine scales: the start to 1, and the cost by the data's variance."""
 
     inexact_rows = None
+    fused = False
 
     def __init__(self, formula, x, y, start):
         self.scale = y.var(correction=0) * len(y)

@@ -12,6 +12,8 @@ _LEAST_ELEMENTS = 2**15
 _SET_UP_BYTES = 48 * 10**6  # building the largest grid
 _BYTES_PER_ELEMENT = 64
 _HEADROOM = {"cpu": 2, "cuda": 1}  # a CPU's allocator keeps freed memory
+_STIMULI_A_STEP = 200  # that cost as much to evaluate as a step costs to solve
+_LEAST_COMPILED = 2 * 10**6
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,11 @@ def plan(
     spare -= (elements - least_elements) * per_element
     units = min(_MOST_UNITS[kind], 1 + spare // per_unit)
     return Plan(units, max(64, units), elements)
+
+
+def repays_compiling(units: int, stimuli: int, device: torch.device) -> bool:
+    """Tell whether a job gains more from compiled kernels than the second they may take to make."""
+    return device.type == "cpu" and units * (stimuli + _STIMULI_A_STEP) >= _LEAST_COMPILED
 
 
 def cached(elements: int, device: torch.device) -> int:

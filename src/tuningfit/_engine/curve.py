@@ -1,5 +1,6 @@
 """A model's components at a set of stimuli, and their derivatives."""
 
+import copy
 import math
 from collections.abc import Callable, Sequence
 from functools import cached_property
@@ -68,14 +69,22 @@ class Curve:
             values[row] = component
         return values
 
-    def response(self, parameters: Tensor, linear: Tensor, block: int | None = None) -> Tensor:
+    def response(
+        self,
+        parameters: Tensor,
+        linear: Tensor,
+        block: int | None = None,
+        onto: Tensor | None = None,
+    ) -> Tensor:
         """Return (unit, stimulus) for the weights and baseline in ``linear`` (linear, unit).
 
         It works on ``block`` units at a time, by default as many as stay in a CPU's cache.
+        With ``onto``, it adds to that in place.
         """
         share = 0 if parameters.is_cpu else parameters.shape[1] // 4
         block = block or max(1, _CACHED_ELEMENTS // self.stimuli, share)
-        response = linear[-1, :, None].repeat(1, self.stimuli)
+        baseline = linear[-1, :, None]
+        response = baseline.repeat(1, self.stimuli) if onto is None else onto.add_(baseline)
         for first in range(0, len(response), block):
             units = slice(first, first + block)
             self.add_response(response[units], parameters[:, units], linear[:-1, units])
@@ -93,13 +102,35 @@ class Curve:
         """The (component, position in ``free``) of each derivative that `linearise` gives."""
         return self._recording[1]
 
+    @property
+    def tape(self) -> Tape | None:
+        """The steps of `linearise`, if the function treats each stimulus by itself."""
+        return self._recording[0]
+
+    @cached_property
+    def constants(self) -> Tensor:
+        """The tape's constants, as (constant, stimulus)."""
+        given = self.tape.constants if self.tape else []
+        table = self.example.new_empty(len(given), self.stimuli)
+        for row, constant in zip(table, given, strict=True):
+            row[None] = constant
+        return table
+
+    def at_one_stimulus(self, constants: Tensor) -> "Curve":
+        """Return a curve to `linearise` at one column of `constants`."""
+        assert self.tape
+        one = copy.copy(self)
+        one.stimuli, one._workspace = 1, constants.new_empty(0)
+        one._recording = self.tape.with_constants(constants[:, None].unbind()), self.slopes
+        return one
+
     def linearise(self, parameters: Tensor, spare: int = 0) -> Tensor:
         """Return the derivatives, the components and ``spare`` more rows, each (unit, stimulus).
 
         The next call overwrites them.
         """
         columns = parameters[..., None].unbind()
-        tape = self._recording[0]
+        tape = self.tape
         outputs = self._differentiate(columns)[0] if tape is None else tape.outputs
         count = len(outputs) + spare
         shape = max(count, tape.buffers if tape else 0), parameters.shape[1], self.stimuli

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from tuningfit._engine.box import Located
+from tuningfit._engine.fusion.kernel import either_way
 from tuningfit._engine.linalg import diagonal, solve
 from tuningfit._engine.objective import Objective
 from tuningfit._engine.problem import Problem
@@ -13,6 +14,7 @@ from tuningfit._engine.refine import Refined
 from tuningfit._engine.targets import Rest
 
 _SINGULAR = 1e-13  # a variable that the others mimic this closely has no standard error
+_ROUNDING = 1e-26  # a curvature that is no effect, like that of a round Gaussian's angle
 # A 95% interval of four standard errors that spans half of the allowed range says little.
 _VAGUE = 1 / 8
 _BOUNDS_PRECISION = 12  # of a position that is anywhere from 0 to 1
@@ -37,7 +39,10 @@ def errors(
     units: Tensor,
 ) -> Errors:
     """Assess the best points. ``units`` says where each is among those of ``rest``."""
-    inverse, singular = _invert(best.gram[:-1, :-1], free)
+    idle = free & (diagonal(best.gram)[:-1] < _ROUNDING)
+    idle[objective.nonlinear :] = False  # a weight's scale is that of its component
+    inverse, singular = either_way(_invert, objective.fused)(best.gram[:-1, :-1], free & ~idle)
+    singular = singular.bool() | idle
     inflation, hidden, correlation = (
         torch.ones_like(inverse[0]),
         torch.ones_like(variance),
@@ -70,10 +75,11 @@ def _vague(
     # A parameter that the data leave open still cannot drag others further than its bounds allow.
     count, curvature = objective.nonlinear, best.gram[:-1, :-1].clone()
     diagonal(curvature)[:count] += _BOUNDS_PRECISION * variance
-    errors = (diagonal(_invert(curvature, free)[0]) * variance).sqrt()
+    inverse, _ = either_way(_invert, objective.fused)(curvature, free)
+    errors = (diagonal(inverse) * variance).sqrt()
     sizes = (diagonal(best.gram)[count:-1] / best.gram[-2, -2]).sqrt()
     sizes[:-1].clamp_(min=heights[:, None])
-    lowest, highest = objective.targets.values.aminmax(dim=1)
+    lowest, highest = objective.targets.values.amin(1), objective.targets.values.amax(1)
     return torch.cat(
         [
             errors[:count] ** -2 < _VAGUE**-2 + _BOUNDS_PRECISION,
@@ -85,13 +91,15 @@ def _vague(
 def _invert(curvature: Tensor, free: Tensor) -> tuple[Tensor, Tensor]:
     """Return the inverse among the free variables, and which of them it cannot tell apart."""
     size = diagonal(curvature).sqrt()
-    effective = free & (size > 0)
+    effective = free.logical_and(size > 0)
     scale = torch.where(effective, 1 / size, 0.0)
     identity = torch.eye(len(size), dtype=size.dtype, device=size.device)[..., None]
     correlation = curvature * scale * scale[:, None] + _SINGULAR / 100 * identity
     inverse = solve(correlation, identity.expand_as(correlation), effective)
     inflation = diagonal(inverse)
-    singular = free & ~((inflation > 0) & (inflation < 1 / _SINGULAR))
+    singular = free.logical_and(
+        (inflation > 0).logical_and(inflation < 1 / _SINGULAR).logical_not()
+    )
     return inverse * scale * scale[:, None], singular
 
 

@@ -76,10 +76,10 @@ def estimate(
             continue
         low, high, movable = take(units, lower, upper, free)
         linear = slice(len(box.lower), None)
-        objective = problem.objective(
-            box.select(units), targets.select(units, shared), low[linear], high[linear]
-        )
-        objective = replace(objective, slack=strategy.slack)
+        whole = len(units) == size and shared == (len(targets.weights) == 1)
+        chosen = targets if whole else targets.select(units, shared)
+        objective = problem.objective(box.select(units), chosen, low[linear], high[linear])
+        objective = replace(objective, slack=strategy.slack, fused=strategy.fused)
         best = search(objective, grid, strategy, None if seeds is None else seeds[..., units])
         if problem.terms and seeds is None:
             improve_by_terms(objective, grid, problem.terms, best, strategy)

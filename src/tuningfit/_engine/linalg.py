@@ -75,6 +75,21 @@ def bounded_step(
     return best
 
 
+def weighted_sum(values: Tensor, weights: Tensor) -> Tensor:
+    """Sum all axes but the first, of which ``weights`` may have one, without a temporary."""
+    values, weights = values.flatten(1), weights.flatten(1)
+    if len(weights) == 1:
+        return values @ weights[0]
+    return torch.bmm(values[:, None], weights[..., None])[:, 0, 0]
+
+
+def weighted_squares(values: Tensor, weights: Tensor) -> Tensor:
+    """Return the `weighted_sum` of the squares of (unit, stimulus)."""
+    if len(weights) == 1 and (weights == weights[0, 0]).all():
+        return torch.linalg.vector_norm(values, dim=1).square() * weights[0, 0]
+    return weighted_sum(values.square(), weights)
+
+
 def take(index: Tensor, *tensors: Tensor) -> list[Tensor]:
     """Select problems from the last axis of each tensor."""
     return [tensor.gather(-1, index.expand(*tensor.shape[:-1], -1)) for tensor in tensors]

@@ -50,6 +50,10 @@ class MappedCurve(Curve):
     def subset(self, most: int) -> "MappedCurve":
         return self  # every output needs every stimulus
 
+    @property
+    def tape(self) -> None:
+        return None
+
     @cached_property
     def slopes(self) -> list[tuple[int, int]]:
         if not self.movable:

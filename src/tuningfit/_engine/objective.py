@@ -14,7 +14,16 @@ from torch import Tensor
 
 from tuningfit._engine.box import Box, Located
 from tuningfit._engine.curve import Curve
-from tuningfit._engine.linalg import bounded_step, decrease, diagonal, multiply, take
+from tuningfit._engine.fused_objective import fused_evaluation
+from tuningfit._engine.linalg import (
+    bounded_step,
+    decrease,
+    diagonal,
+    multiply,
+    take,
+    weighted_squares,
+    weighted_sum,
+)
 from tuningfit._engine.targets import Observations, Targets, summarise
 
 # Refinement ends when chi-square has less than this to gain: about 0.015 standard errors.
@@ -44,6 +53,7 @@ class Objective:
     linear_upper: Tensor
     plain: bool  # one component, whose weight is limited in sign at most, and a free baseline
     block: int  # how many problems to evaluate at once
+    fused: bool = False  # whether to compile what can be
     slack: float = 1.0  # multiplies the tolerance
 
     exact_weights: ClassVar[bool] = True  # whether `evaluate` solves the linear weights
@@ -96,14 +106,14 @@ class Objective:
         targets = self.targets.select(units, shared=len(self.targets.weights) == 1)
         box = self.box.select(units)
         parameters = box.locate(point[: self.nonlinear]).parameters
-        targets.values.sub_(self.curve.response(parameters, point[self.nonlinear :], self.block))
+        self.curve.response(parameters, -point[self.nonlinear :], self.block, onto=targets.values)
         lower, upper = take(units, self.linear_lower, self.linear_upper)
         lower, upper = lower.clamp_(max=0), upper.clamp_(min=0)
         lower[-1], upper[-1] = -torch.inf, torch.inf
-        targets.values.sub_((targets.values * targets.weights).sum(1, keepdim=True))
-        total = (targets.values.square() * targets.weights).sum(1) + targets.scatter
+        targets.values.sub_(weighted_sum(targets.values, targets.weights)[:, None])
+        total = weighted_squares(targets.values, targets.weights) + targets.scatter
         targets = replace(targets, total=total, level=torch.zeros_like(targets.level))
-        return Objective(self.curve, box, targets, lower, upper, self.plain, self.block)
+        return Objective(self.curve, box, targets, lower, upper, self.plain, self.block, self.fused)
 
     def misfit(self, point: Tensor, cost: Tensor, parameters: Tensor) -> Misfit:
         """Assess every unit's point, for which it estimated this many parameters."""
@@ -127,6 +137,8 @@ class Objective:
 
     def evaluate(self, units: Tensor, point: Tensor) -> tuple[Tensor, Tensor]:
         """Return the point with the best linear weights for its position, and its gram."""
+        if self.fused and (found := fused_evaluation(self, units, point)):
+            return found
         position, linear = point[: self.nonlinear], point[self.nonlinear :]
         located = self.box.select(units).locate(position)
         blocks = zip(
@@ -151,9 +163,10 @@ class Objective:
         return self._chain(rows, linear, located)
 
     @cached_property
-    def _uniform(self) -> bool:
+    def uniform(self) -> bool:
+        """Whether every stimulus of every unit has the same weight."""
         weights = self.targets.weights
-        return len(weights) == 1 and bool(weights.min() == weights.max())
+        return len(weights) == 1 and bool((weights == weights[0, 0]).all())
 
     @cached_property
     def _root_weights(self) -> Tensor:
@@ -166,14 +179,14 @@ class Objective:
         residual = torch.index_select(self.targets.values, 0, units, out=rows[-1])
         for component, weight in zip(rows[slopes:-1], linear, strict=True):
             residual.addcmul_(component, weight[:, None], value=-1)
-        if not self._uniform:
+        if not self.uniform:
             roots = self._root_weights
             rows *= roots if len(roots) == 1 else roots.index_select(0, units)
         return rows
 
     def _block_gram(self, units: Tensor, parameters: Tensor, linear: Tensor) -> Tensor:
         gram = self._gram(self._rows(units, parameters, linear))
-        return gram.div_(self.curve.stimuli) if self._uniform else gram
+        return gram.div_(self.curve.stimuli) if self.uniform else gram
 
     def _gram(self, rows: Tensor) -> Tensor:
         gram = torch.bmm(rows.transpose(0, 1), rows.permute(1, 2, 0))
@@ -192,7 +205,7 @@ class Objective:
         lower, upper = take(units, self.linear_lower, self.linear_upper)
         curvature, descent = gram[block, block].clone(), gram[block, -1]
         diagonal(curvature).mul_(1 + ridge(gram.dtype))
-        step = bounded_step(curvature, descent, lower - linear, upper - linear)
+        step = bounded_step(curvature, descent, lower - linear, upper - linear, 2 ** len(linear))
         cost = gram[-1, -1] - decrease(curvature, descent, step)
         # After a long step that difference is mostly rounding, which must not pass for a good fit.
         cost.add_((diagonal(curvature) * step.square()).sum(0), alpha=_DOUBT * ridge(gram.dtype))

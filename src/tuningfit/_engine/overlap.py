@@ -15,6 +15,7 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -104,7 +105,7 @@ class _Tables:
             )
             table = entries[first : first + math.prod(sizes)].view(*sizes, count)
             torch.matmul(across, (down @ by_row).view(-1, columns, count), out=table)
-        return functional.hardshrink(entries, 1e-20)
+        return torch.hardshrink(entries, 1e-20, out=entries)
 
     def __call__(self, shape: Sequence[Tensor], sloped: bool) -> Tensor:
         spread = shape[2:]
@@ -210,10 +211,23 @@ def _exact(frames: Tensor, shape: Sequence[Tensor], sloped: bool) -> Tensor:
             parts.append(_kernels(down, across, spread, sloped).flatten(2) @ frames.flatten(1).T)
             continue
         # A round Gaussian is a product of two, so columns can be summed before rows.
-        by_row = _bells(across, spread[0], sloped) @ frames.flatten(0, 1).T
+        distinct, kinds = _distinct_rows(frames)
+        by_row = (_bells(across, spread[0], sloped) @ distinct.T).flatten(0, 1)
+        by_row = by_row.gather(1, kinds.expand(len(by_row), -1))
         sums = _bells(down, spread[0], sloped) @ by_row.view(len(x), -1, rows).mT
         sums = sums.unflatten(2, (-1, count))  # (unit, output in y, output in x, frame)
         if sloped:
             sums[:, 0, 2] += sums[:, 2, 0]
         parts.append(sums[:, [0, 0, 1, 0], [0, 1, 0, 2]] if sloped else sums[:, 0])
     return torch.cat(parts)
+
+
+def _distinct_rows(frames: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the rows of pixels that occur, of which bars have few, and which each row is."""
+    if not hasattr(frames, "distinct_rows"):
+        rows = frames.detach().flatten(0, 1).contiguous()
+        as_bytes = rows.cpu().numpy().view(f"V{rows[0].nbytes}")[:, 0]
+        _, *indices = np.unique(as_bytes, return_index=True, return_inverse=True)
+        first, kinds = (torch.tensor(index, device=frames.device) for index in indices)
+        frames.distinct_rows = rows[first], kinds  # type: ignore[attr-defined]
+    return frames.distinct_rows  # type: ignore[attr-defined]

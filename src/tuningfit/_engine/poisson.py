@@ -11,7 +11,7 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
-from tuningfit._engine.linalg import diagonal, take
+from tuningfit._engine.linalg import diagonal, take, weighted_sum
 from tuningfit._engine.objective import Misfit, Objective
 from tuningfit._engine.targets import Observations, Targets, by_stimulus, pool, summarise
 
@@ -25,7 +25,8 @@ _INFORMATIVE = 1e-3  # rates under this share of the mean say nothing about disp
 
 def deviance(observed: Tensor, rate: Tensor) -> Tensor:
     """Return each observation's deviance per unit of exposure."""
-    return 2 * (torch.xlogy(observed, observed) - torch.xlogy(observed, rate) - observed + rate)
+    ratio = (observed / rate).nan_to_num_(1.0, torch.inf).clamp_(min=torch.finfo(rate.dtype).tiny)
+    return ratio.log_().mul_(observed).sub_(observed).add_(rate).mul_(2)
 
 
 @dataclass(frozen=True)
@@ -42,8 +43,8 @@ class PoissonObjective(Objective):
         weights /= targets.exposure[:, None, None]
         means, pooled, squares = pool(values, weights, observations.stimulus, stimuli)
         level = targets.offset / targets.scale
-        total = level * (weights * deviance(values, level[:, None, None])).sum((1, 2))
-        between = level * (pooled * deviance(means, level[:, None])).sum(1)
+        total = level * weighted_sum(deviance(values, level[:, None, None]), weights)
+        between = level * weighted_sum(deviance(means, level[:, None]), pooled)
         rates = replace(
             targets,
             values=means,
@@ -62,7 +63,9 @@ class PoissonObjective(Objective):
         lower[-1] -= level
         upper[-1] -= level
         centred = replace(self.targets, values=self.targets.values - level[:, None])
-        return Objective(self.curve, self.box, centred, lower, upper, self.plain, self.block)
+        return Objective(
+            self.curve, self.box, centred, lower, upper, self.plain, self.block, self.fused
+        )
 
     def start(self, units: Tensor, position: Tensor) -> Tensor:
         point, _ = self.least_squares.evaluate(units, self.least_squares.start(units, position))
@@ -82,7 +85,7 @@ class PoissonObjective(Objective):
         shapes = self.box.locate(point[: self.nonlinear]).parameters
         rate = self.curve.response(shapes, point[self.nonlinear :], self.block)
         rate.clamp_(min=_FLOOR * level[:, None])
-        cost = level * (targets.weights * deviance(targets.values, rate)).sum(1)
+        cost = level * weighted_sum(deviance(targets.values, rate), targets.weights)
         squares = (targets.values - rate).square_().mul_(targets.weights).add_(targets.within)
         informative = (targets.weights * (rate > _INFORMATIVE * level[:, None])).sum(1)
         freedom = (targets.count * informative - parameters).clamp(min=1)

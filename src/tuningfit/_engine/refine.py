@@ -5,6 +5,7 @@ from typing import NamedTuple, Protocol
 import torch
 from torch import Tensor
 
+from tuningfit._engine.fusion.kernel import either_way
 from tuningfit._engine.linalg import bounded_step, decrease, diagonal, take
 from tuningfit._engine.objective import ridge
 
@@ -26,6 +27,8 @@ class LeastSquares(Protocol):
     def stiffness(self, gram: Tensor) -> Tensor: ...
     @property
     def inexact_rows(self) -> slice | None: ...
+    @property
+    def fused(self) -> bool: ...
 
 
 class Refined(NamedTuple):
@@ -66,13 +69,14 @@ def refine(
     active = torch.arange(len(units), device=units.device)
     doubted = torch.zeros_like(units, dtype=torch.bool)
     finished: list[list[Tensor]] = []
+    damped_step, judged = (either_way(step, objective.fused) for step in (_damped_step, _judged))
     iteration = 0
     while True:
         cost, stiffness = gram[-1, -1], objective.stiffness(gram)
-        step, gain = _damped_step(gram, damping * stiffness, lower - point, upper - point)
+        trial, step, gain = damped_step(gram, damping * stiffness, point, lower, upper)
         tolerance = objective.tolerance(units, cost)
         # Heavy damping predicts little gain too, so it counts only once a step has called for it.
-        converged = (gain.abs() <= tolerance) & (doubted | (damping <= 1e3 * tolerance))
+        converged = (gain.abs() <= tolerance) & (doubted.bool() | (damping <= 1e3 * tolerance))
         stop = converged | (budget <= iteration) | cost.isinf()
         if record is not None:
             record = record.scatter_reduce(0, units, cost, "amin")
@@ -90,16 +94,15 @@ def refine(
             active, units, budget, point, gram, damping, lower, upper = take(
                 going, active, units, budget, point, gram, damping, lower, upper
             )
-            step, gain, tolerance = take(going, step, gain, tolerance)
+            trial, step, gain, tolerance = take(going, trial, step, gain, tolerance)
 
-        trial, trial_gram = objective.evaluate(units, (point + step).clamp_(lower, upper))
+        trial, trial_gram = objective.evaluate(units, trial)
         if iteration >= _CRAWLING and (rows := objective.inexact_rows):
             trial, trial_gram = _settled(objective, units, trial, trial_gram, rows, lower, upper)
-        achieved = gram[-1, -1] - trial_gram[-1, -1]
         length = (step.square() * objective.stiffness(gram)).sum(0)
-        damping, doubted = _next_damping(damping, achieved, gain, length, tolerance)
-        better = achieved > 0
-        point, gram = torch.where(better, trial, point), torch.where(better, trial_gram, gram)
+        point, gram, damping, doubted = judged(
+            point, gram, trial, trial_gram, damping, gain, length, tolerance
+        )
         iteration += 1
 
     order, *columns = (torch.cat(parts, dim=-1) for parts in zip(*finished, strict=True))
@@ -119,31 +122,42 @@ def _settled(
     kept = [*range(len(point))[rows], -1]
     moved, moved_gram = point.clone(), gram
     for _ in range(2):  # the first may cross a rate of zero, from which the second comes back
-        room = (lower - moved)[rows], (upper - moved)[rows]
-        moved[rows] += _damped_step(moved_gram[kept][:, kept], torch.zeros_like(room[0]), *room)[0]
-        moved, moved_gram = objective.evaluate(units, moved.clamp_(lower, upper))
+        part = moved_gram[kept][:, kept], torch.zeros_like(moved[rows]), moved[rows]
+        moved[rows] = either_way(_damped_step, objective.fused)(*part, lower[rows], upper[rows])[0]
+        moved, moved_gram = objective.evaluate(units, moved)
     better = moved_gram[-1, -1] < gram[-1, -1]
     return torch.where(better, moved, point), torch.where(better, moved_gram, gram)
 
 
 def _damped_step(
-    gram: Tensor, damping: Tensor, lower: Tensor, upper: Tensor
-) -> tuple[Tensor, Tensor]:
-    """Return the next step, and the decrease in cost that the model predicts for it."""
+    gram: Tensor, damping: Tensor, point: Tensor, lower: Tensor, upper: Tensor
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Return the next point, the step there, and the decrease in cost that the model predicts."""
     curvature, descent = gram[:-1, :-1], gram[:-1, -1]
     damped = curvature.clone()
     diagonal(damped).mul_(1 + ridge(gram.dtype)).add_(damping)
-    step = bounded_step(damped, descent, lower, upper, _STEP_PASSES)
-    return step, decrease(curvature, descent, step).nan_to_num_(0.0)
+    step = bounded_step(damped, descent, lower - point, upper - point, _STEP_PASSES)
+    gain = decrease(curvature, descent, step).nan_to_num_(0.0)
+    return (point + step).clamp_(lower, upper), step, gain
 
 
-def _next_damping(
-    damping: Tensor, achieved: Tensor, gain: Tensor, length: Tensor, tolerance: Tensor
-) -> tuple[Tensor, Tensor]:
-    """Return the new damping, and whether the step fell well short of its prediction."""
-    poor = ~(achieved > 0.25 * gain.abs())
+def _judged(
+    point: Tensor,
+    gram: Tensor,
+    trial: Tensor,
+    trial_gram: Tensor,
+    damping: Tensor,
+    gain: Tensor,
+    length: Tensor,
+    tolerance: Tensor,
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """Return the better point, its gram, the new damping, and whether the step fell well short."""
+    achieved = gram[-1, -1] - trial_gram[-1, -1]
+    poor = (achieved > 0.25 * gain.abs()).logical_not()
     # The curvature along the step: damping of that size about halves it.
     along = (gain.abs() / length).nan_to_num_(0.0, 0.0)
     raised = torch.maximum(3 * damping, along)
     easing = torch.where(gain <= tolerance, 1e-3, torch.where(achieved > 0.5 * gain, 0.1, 0.5))
-    return torch.where(poor, raised, (damping * easing).clamp_(min=1e-30)), poor
+    damping = torch.where(poor, raised, (damping * easing).clamp_(min=1e-30))
+    better = achieved > 0
+    return torch.where(better, trial, point), torch.where(better, trial_gram, gram), damping, poor

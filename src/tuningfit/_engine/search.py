@@ -49,6 +49,7 @@ class Strategy:
     quick: bool = False  # no standard errors, and no float64 where float32 will do
     race: bool = False  # refine every seed, not just the best
     slack: float = 1.0  # multiplies the tolerance
+    fused: bool = False  # whether the job repays compiling
 
 
 def search(
@@ -156,7 +157,8 @@ def _more_starts(
     ranked = winners[:, needy].gather(0, scores[:, needy].argsort(0, descending=True))
     ranked[0] = leftover_winners.gather(0, cell)[0, kept]  # in place of the start already used
     wanted = torch.arange(1, grid.cells + 1, device=needy.device)[:, None] < counts
-    for group in _groups(counts - 1, strategy.problems):
+    room = strategy.problems * 8 // objective.curve.dtype.itemsize  # the plan is for float64
+    for group in _groups(counts - 1, room):
         column, rank = wanted[:, group].T.nonzero().T
         yield needy[group][column], ranked[:, group][rank, column]
 

@@ -8,6 +8,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from tuningfit._engine.linalg import weighted_squares, weighted_sum
+
 
 class Status(IntEnum):
     OK = 0
@@ -117,7 +119,7 @@ def summarise(
     exposure = weights.sum((1, 2))
     weights = weights / exposure[:, None, None]
 
-    offset = (values * weights).sum((1, 2))
+    offset = weighted_sum(values, weights)
     extent = highest - lowest
     # Dividing first keeps squares in range, whatever the unit of measurement.
     values = (values - offset[:, None, None]).div_(extent[:, None, None])
@@ -126,11 +128,11 @@ def summarise(
     if rest := observations.rest:
         scatter += rest.scatter / extent**2
         count, exposure = torch.full_like(count, rest.samples), exposure.new_tensor(rest.exposure)
-    between = (means.square() * pooled).sum(1)
+    between = weighted_squares(means, pooled)
     total = between + scatter
     variance = torch.where(between > 1e-24 * total, between, total)
     targets = Targets(
-        values=means / variance.sqrt()[:, None],
+        values=means.div_(variance.sqrt()[:, None]),
         weights=pooled,
         offset=offset,
         scale=extent * variance.sqrt(),

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tuningfit._engine.budget import plan
+from tuningfit._engine.budget import plan, repays_compiling
 from tuningfit._engine.curve import Curve
 from tuningfit._engine.estimate import Estimates, estimate
 from tuningfit._engine.heights import peak_heights
@@ -110,7 +110,9 @@ class Fitter:
         self, observations: Observations, batch: np.ndarray, seeds: Tensor | None = None, **how: Any
     ) -> Estimates:
         """Fit under the bounds of the units in ``batch``. ``how`` has fields of `Strategy`."""
-        strategy = replace(self._strategy, **how)
+        units = max(self.measurements.units.size, len(batch))  # a bootstrap repeats them
+        fused = repays_compiling(units, self.problem.curve.stimuli, self.device)
+        strategy = replace(self._strategy, fused=fused and self.options.refine == "batched", **how)
         if seeds is None and self.simpler:
             strategy, seeds = (
                 replace(strategy, race=True),

@@ -1,0 +1,48 @@
+"""Time every job at each size, then race the peers. Sizes as arguments leave out the peers."""
+
+import multiprocessing
+import subprocess
+import sys
+import warnings
+from concurrent.futures import ProcessPoolExecutor
+
+import numpy as np
+
+import tuningfit as tfit
+from benchmarks.jobs import GROUPS
+from benchmarks.timing import RUNS, peak_bytes, timed
+
+SIZES = 50, 5000, 500_000
+LONG = 3  # seconds, beyond which a first call is as good as any
+PEERS = "timing against_peers", "retinotopy against_scipy", "inference poisson", "training", "rdms"
+
+
+def measure(group, name, count):
+    """Return the first call's seconds, a later one's, the mean R2, and the working memory."""
+    warnings.simplefilter("ignore", tfit.FitWarning)
+    call = GROUPS[group][name][0](count)
+    before = peak_bytes()
+    result, first = timed(call)
+    memory = max(0, peak_bytes() - before - result.nbytes)
+    later = first if first > LONG else np.median([timed(call)[1] for _ in range(RUNS)])
+    return first, later, float(result.r2.mean()) if hasattr(result, "r2") else np.nan, memory
+
+
+def survey(count):
+    print(f"\n{f'{count:,} units':26}first, s  later, s  us/unit   ratio      R2     MB")
+    for group, jobs in enumerate(GROUPS):
+        yardstick = None
+        for name in [name for name, (_, most) in jobs.items() if count <= most]:
+            # In a process of its own, a job finds nothing compiled and no memory in use.
+            with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
+                first, later, r2, memory = pool.submit(measure, group, name, count).result()
+            yardstick = yardstick or later
+            times = f"{first:8.2f}{later:10.2f}{1e6 * later / count:9.1f}{later / yardstick:8.2f}"
+            print(f"{name:26}{times}{r2:8.3f}{memory / 1e6:7.0f}", flush=True)
+        print()
+
+
+for size in sys.argv[1:] or SIZES:
+    survey(int(size))
+for command in () if sys.argv[1:] else PEERS:
+    subprocess.run([sys.executable, "-m", *f"benchmarks.{command}".split()], check=True)
