@@ -9,7 +9,8 @@ from torch.nn import functional
 
 from tuningfit._engine.box import Box
 from tuningfit._engine.curve import Curve
-from tuningfit._engine.linalg import bounded_step, decrease, diagonal
+from tuningfit._engine.fusion.kernel import either_way
+from tuningfit._engine.linalg import bounded_step, decrease, diagonal, inner_products
 from tuningfit._engine.objective import Objective, ridge
 
 CELLS = 64
@@ -137,11 +138,7 @@ def _products(table: Tensor, rows: Tensor) -> Tensor:
     """
     if table.ndim == 3:
         return (table @ rows[..., None])[..., 0].T.contiguous()
-    if not table.is_cpu:  # cuDNN would round to TF32
-        return table @ rows.T
-    # As a 1 x 1 convolution the product goes to oneDNN, which is fast on every make of CPU.
-    image = table[None, None].permute(0, 3, 1, 2)
-    return functional.conv2d(image, rows[..., None, None])[0, :, 0].T
+    return inner_products(table, rows)
 
 
 def _correlate(objective: Objective, units: Tensor, table: Tensor) -> Tensor:
@@ -175,14 +172,24 @@ def _explained(
         for column in range(row + 1):
             products = _products(component * values[column], weights)
             curvature[row, column] = curvature[column, row] = products
-    curvature, descent = curvature.flatten(2), descent.flatten(1)
-    diagonal(curvature).mul_(1 + ridge(curvature.dtype))
-    if count and lower[-1].isinf().all() and upper[-1].isinf().all():
-        means = curvature[-1, :-1]
-        curvature = curvature[:-1, :-1] - means * means[:, None]
-        descent, lower, upper = descent[:-1], lower[:-1], upper[:-1]
-    step = bounded_step(curvature, descent, lower.repeat(1, width), upper.repeat(1, width), 4)
-    return decrease(curvature, descent, step).nan_to_num_(-torch.inf).view(width, len(units))
+    unbounded = count and lower[-1].isinf().all() and upper[-1].isinf().all()
+    gain = either_way(_gain_over_baseline if unbounded else _gain, objective.fused)
+    bounds = lower.repeat(1, width), upper.repeat(1, width)
+    diagonal(curvature.flatten(2)).mul_(1 + ridge(curvature.dtype))
+    return gain(curvature.flatten(2), descent.flatten(1), *bounds)[0].view(width, len(units))
+
+
+def _gain(curvature: Tensor, descent: Tensor, lower: Tensor, upper: Tensor) -> tuple[Tensor]:
+    step = bounded_step(curvature, descent, lower, upper, 4)
+    return (decrease(curvature, descent, step).nan_to_num_(-torch.inf),)
+
+
+def _gain_over_baseline(
+    curvature: Tensor, descent: Tensor, lower: Tensor, upper: Tensor
+) -> tuple[Tensor]:
+    """Project out a baseline that has no bounds."""
+    means = curvature[-1, :-1]
+    return _gain(curvature[:-1, :-1] - means * means[:, None], descent[:-1], lower[:-1], upper[:-1])
 
 
 def _sort_into_cells(shapes: Tensor, cells: int) -> Tensor:

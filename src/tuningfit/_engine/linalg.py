@@ -2,10 +2,12 @@
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 # After this many passes that switch every wrong variable, switch one at a time (Murty's rule),
 # which cannot cycle.
 _BLOCK_PASSES = 3
+_LEAST_CONVOLVED = 2 * 10**7  # multiplications, which repay setting up a convolution
 
 
 def diagonal(matrix: Tensor) -> Tensor:
@@ -73,6 +75,16 @@ def bounded_step(
         inside = step.clamp(lower, upper)
         best.scatter_(1, pending.expand_as(inside), inside)
     return best
+
+
+def inner_products(first: Tensor, second: Tensor) -> Tensor:
+    """Return ``first @ second.T``."""
+    large = first.numel() * len(second) >= _LEAST_CONVOLVED
+    if not (large and first.is_cpu and first.dtype == torch.float32):  # cuDNN would round to TF32
+        return first @ second.T
+    # As a 1 x 1 convolution the product goes to oneDNN, which is fast on every make of CPU.
+    image = first[None, None].permute(0, 3, 1, 2)
+    return functional.conv2d(image, second[..., None, None])[0, :, 0].T
 
 
 def weighted_sum(values: Tensor, weights: Tensor) -> Tensor:

@@ -200,26 +200,29 @@ def _kernels(down: Tensor, across: Tensor, spread: Sequence[Tensor], sloped: boo
 
 
 def _exact(frames: Tensor, shape: Sequence[Tensor], sloped: bool) -> Tensor:
-    count, rows, columns = frames.shape
-    is_round = len(shape) == 3
-    each = (1 + 2 * sloped) * (rows * count + columns if is_round else rows * columns)
-    block = max(1, _room(frames, shape[0]) // each)
-    parts = []
-    for x, y, *spread in zip(*(part.split(block) for part in shape), strict=True):
-        down, across = _count(rows, y) - y[:, None], _count(columns, x) - x[:, None]
-        if not is_round:
-            parts.append(_kernels(down, across, spread, sloped).flatten(2) @ frames.flatten(1).T)
-            continue
-        # A round Gaussian is a product of two, so columns can be summed before rows.
-        distinct, kinds = _distinct_rows(frames)
-        by_row = (_bells(across, spread[0], sloped) @ distinct.T).flatten(0, 1)
-        by_row = by_row.gather(1, kinds.expand(len(by_row), -1))
-        sums = _bells(down, spread[0], sloped) @ by_row.view(len(x), -1, rows).mT
-        sums = sums.unflatten(2, (-1, count))  # (unit, output in y, output in x, frame)
-        if sloped:
-            sums[:, 0, 2] += sums[:, 2, 0]
-        parts.append(sums[:, [0, 0, 1, 0], [0, 1, 0, 2]] if sloped else sums[:, 0])
-    return torch.cat(parts)
+    (_, rows, columns), (x, y, *spread) = frames.shape, shape
+    down, across = _count(rows, y) - y[:, None], _count(columns, x) - x[:, None]
+    room = _room(frames, x) // (1 + 2 * sloped)
+    if len(spread) == 1:
+        bells = (_bells(offsets, spread[0], sloped) for offsets in (down, across))
+        blocks = (part.split(max(1, room // (len(frames) * rows))) for part in bells)
+        return torch.cat([_separated(frames, *block) for block in zip(*blocks, strict=True)])
+    blocks = (part.split(max(1, room // (rows * columns))) for part in (down, across, *spread))
+    kernels = (_kernels(d, a, rest, sloped) for d, a, *rest in zip(*blocks, strict=True))
+    return torch.cat([kernel.flatten(2) @ frames.flatten(1).T for kernel in kernels])
+
+
+def _separated(frames: Tensor, down: Tensor, across: Tensor) -> Tensor:
+    """A round Gaussian is a product of two `_bells`, so columns can be summed before rows."""
+    distinct, kinds = _distinct_rows(frames)
+    by_row = across.flatten(0, 1) @ distinct.T
+    by_row = by_row.gather(1, kinds.expand(len(by_row), -1))
+    sums = down @ by_row.view(len(down), -1, frames.shape[1]).mT
+    if down.shape[1] == 1:
+        return sums
+    sums = sums.unflatten(2, (-1, len(frames)))  # (unit, output in y, output in x, frame)
+    sums[:, 0, 2] += sums[:, 2, 0]
+    return sums[:, [0, 0, 1, 0], [0, 1, 0, 2]]
 
 
 def _distinct_rows(frames: Tensor) -> tuple[Tensor, Tensor]:
