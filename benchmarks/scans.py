@@ -6,7 +6,6 @@ from pathlib import Path
 
 import h5py
 import numpy as np
-import pandas as pd
 
 import tuningfit as tfit
 from tuningfit import io
@@ -23,22 +22,12 @@ def spatial_frequency(data):
         center=(0.009, 6), sigma=(0.1, 4), amplitude=(-np.inf, np.inf)
     )
     ours = []
-    with h5py.File(folder / "sample_data.mat") as file:
-        people = zip(*(file[f"sample_data/{n}"][:, 0] for n in ("I", "measured_BOLD")), strict=True)
-        for shown, series in people:
-            space = Features(frequency=file[shown][0])
-            ours.append(tfit.fit(model, space, file[series][:], observation=bold).r2)
+    for person in (0, 1):
+        space, series = tfit.datasets.spatial_frequency_fmri(person)
+        shown = Features(frequency=np.nan_to_num(space["frequency"], nan=1e-4))
+        ours.append(tfit.fit(model, shown, series, observation=bold).r2)
     with h5py.File(folder / "sample_estimates.mat") as file:
         return np.array(ours), file["sample_estimates"][..., 0]
-
-
-def retinotopy_7t(data):
-    """Return the space, the series (voxel, time) and the published fits."""
-    folder = data / "retinotopy_7t"
-    with np.load(folder / "dm_gazecenter.npz") as file:
-        space = VisualField(file["arr_0"].transpose(0, 2, 1), width=17.824 * 80 / 79)
-    series = pd.read_csv(folder / "mask-v1_bold.tsv.gz", sep="\t", index_col="time").T.to_numpy()
-    return space, series, pd.read_csv(folder / "gauss_parameters.tsv", sep="\t")
 
 
 def retinotopy_nifti(data):
@@ -61,7 +50,7 @@ if __name__ == "__main__":
     gain = np.subtract(*spatial_frequency(data))
     print(f"spatial frequency: R2 gain from {gain.min():.1e} to {gain.max():.1e}")
 
-    space, series, theirs = retinotopy_7t(data)
+    space, series, theirs = tfit.datasets.retinotopy_7t()
     good = (theirs.r2 > 0.3).to_numpy()
     for options in ({}, {"high_pass": None}, {"high_pass": None, "hrf_delay": 0}):
         ours = tfit.fit(model, space, series, observation=Bold(1.317025, **options))

@@ -1,3 +1,7 @@
+import os
+
+from sphinx_gallery.sorting import ExplicitOrder
+
 import tuningfit
 
 project = "tuningfit"
@@ -6,6 +10,7 @@ copyright = f"2027, {author}"
 release = tuningfit.__version__
 
 extensions = [
+    "matplotlib.sphinxext.plot_directive",
     "myst_parser",
     "numpydoc",
     "sphinx.ext.autodoc",
@@ -18,12 +23,32 @@ myst_heading_anchors = 2
 autodoc_typehints = "none"
 autodoc_default_options = {"members": True}
 numpydoc_show_class_members = False
+plot_formats = [("png", 110)]
+plot_html_show_formats = plot_html_show_source_link = False
+TUTORIALS = [
+    "demo",
+    "real_neurons",
+    "real_retinotopy",
+    "real_nifti",
+    "real_spatial_frequency",
+    "timing_and_numerosity",
+    "your_own_model",
+    "is_it_tuned",
+    "thesis_quick",
+    "dynamics_quick",
+]
+suppress_warnings = ["config.cache"]  # the order above cannot be pickled
 sphinx_gallery_conf = {
     "examples_dirs": "../examples",
     "gallery_dirs": "gallery",
-    "filename_pattern": r"\.py$",
+    # Tutorials on recordings run only where those are at hand.
+    "filename_pattern": r"\.py$" if os.environ.get("TUNINGFIT_DATA") else r"[\\/](?!real_)\w+\.py$",
+    "within_subsection_order": ExplicitOrder([f"{name}.py" for name in TUTORIALS]),
+    "ignore_repr_types": r"matplotlib|numpy",
     "ignore_pattern": r"__\w+__\.py",
     "download_all_examples": False,
 }
 html_theme = "pydata_sphinx_theme"
 html_title = "tuningfit"
+html_theme_options = {"header_links_before_dropdown": 6}
+html_sidebars = {"quickstart": [], "contributing": []}

@@ -20,7 +20,7 @@ truth = {
     "opposite_amplitude": [2, 25, 6, 1, 10, 12],
     "baseline": 8,
 }
-responses = tfit.simulate(model, space, truth, noise=3, repeats=8, rng=0)
+responses = tfit.simulate(model, space, truth, noise=5, repeats=8, rng=0)
 result = tfit.fit(model, space, responses)
 
 table = result[["center", "center_stderr", "fwhm", "direction_index", "r2", "status"]].to_pandas()
@@ -28,17 +28,10 @@ table.insert(0, "true_center", truth["center"])
 print(table.round(2).to_string())
 
 # %%
-# A result predicts any space with the same features, such as a finer one.
-
-fine = Features(direction=Circular(np.linspace(0, 360, 200), cycle=360))
-curves = tfit.predict(model, fine, result)
+# Each plot has the mean responses, the fitted curve, and its 95% band.
 
 figure, panels = plt.subplots(2, 3, figsize=(9, 5), sharex=True, sharey=True, layout="constrained")
-for unit, axes in enumerate(panels.flat):
-    axes.plot(space["direction"], responses[unit].T, ".", color="0.7", markersize=4)
-    axes.plot(fine["direction"], curves[unit], color="C0")
-    axes.set(title=f"unit {unit}: R² = {result.r2[unit]:.2f}", xticks=[0, 90, 180, 270, 360])
-figure.supxlabel("direction (degrees)")
-figure.supylabel("response (spikes/s)")
+for unit, ax in enumerate(panels.flat):
+    tfit.plot.curve(model, space, responses, result, unit=unit, ax=ax).label_outer()
 figure.savefig("demo.png", dpi=120)
 print("The figure is in demo.png.")

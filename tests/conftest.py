@@ -35,6 +35,7 @@ def rng():
 
 @pytest.fixture(scope="session")
 def data():
-    if "TUNINGFIT_DATA" not in os.environ:
-        pytest.skip("TUNINGFIT_DATA does not name a folder of public recordings")
-    return Path(os.environ["TUNINGFIT_DATA"])
+    folder = os.environ.get("TUNINGFIT_DATA")
+    if not (folder and Path(folder, "origins.tsv").exists()):
+        pytest.skip("TUNINGFIT_DATA does not name the whole collection of public recordings")
+    return Path(folder)

@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from tuningfit import rsa, stats
+from tuningfit import plot, rsa, stats
 
 REFERENCE = "BLT distances"
 
@@ -50,11 +50,10 @@ def _strip(rows: dict[str, xr.DataArray], title: str) -> plt.Figure:
         len(rows), columns, figsize=size, layout="constrained", squeeze=False
     )
     for panels, (name, movie) in zip(axes, rows.items(), strict=True):
-        panels[0].set_ylabel(name, fontsize="small")
-        for panel, top, frame in zip(panels, axes[0], movie, strict=True):
-            panel.imshow(np.where(np.eye(len(frame)), np.nan, frame))
-            panel.set(xticks=[], yticks=[])
-            top.set_title(f"{frame.time.item():.0f} ms", fontsize="small")
+        movie = movie.assign_coords(time=movie.time.round().assign_attrs(units="ms"))
+        plot.rdms(movie, shared=False, axes=panels)[0].set_ylabel(name, fontsize="small")
+    for panel in axes[1:].flat:
+        panel.set_title("")
     figure.suptitle(title)
     return figure
 

@@ -2,9 +2,10 @@
 
 from importlib.metadata import version
 
-from tuningfit import cv, fmri, io, models, networks, rsa, spaces, stats, testing
+from tuningfit import cv, datasets, fmri, io, models, networks, plot, rsa, spaces, stats, testing
 from tuningfit.fitting.fit import fit
 from tuningfit.fitting.lmfit_result import as_lmfit
+from tuningfit.fitting.overview import summary, table
 from tuningfit.fitting.predict import predict
 from tuningfit.fitting.simulate import simulate
 from tuningfit.fitting.storage import load, save
@@ -22,12 +23,14 @@ __all__ = [
     "classify",
     "compare",
     "cv",
+    "datasets",
     "fit",
     "fmri",
     "io",
     "load",
     "models",
     "networks",
+    "plot",
     "predict",
     "recovery",
     "rsa",
@@ -35,5 +38,7 @@ __all__ = [
     "simulate",
     "spaces",
     "stats",
+    "summary",
+    "table",
     "testing",
 ]

@@ -6,19 +6,24 @@ import tuningfit as tfit
 from benchmarks.recordings import mt_speed, selectivity, v1_direction
 
 
+def by_direction(counts):
+    """Return (neuron, repeat, direction)."""
+    return counts.sortby("direction").values.reshape(41, 16, 11).transpose(0, 2, 1)
+
+
 def test_v1_direction_tuning_reaches_scipys_optimum(data):
-    space, counts = v1_direction(data)
+    space, counts = v1_direction()
     result = tfit.fit(tfit.models.DirectionTuning("direction"), space, counts)
     assert (result.status == "ok").all()
     assert (result.amplitude >= result.opposite_amplitude).all()
-    assert (result.amplitude < 5 * counts.max(["repeat", "stimulus"])).all()
-    phase = np.radians(space["direction"])
+    assert (result.amplitude < 5 * counts.max("stimulus")).all()
+    phase = np.radians(np.unique(space["direction"]))
 
     def lobes(p):
         cosine = np.cos(phase - p[0])
         return p[2] * np.exp(p[1] * (cosine - 1)) + p[3] * np.exp(-p[1] * (cosine + 1)) + p[4]
 
-    for y, r2 in zip(counts.values, result.r2.values, strict=True):
+    for y, r2 in zip(by_direction(counts), result.r2.values, strict=True):
         costs = [
             optimize.least_squares(
                 lambda p, y=y: (lobes(p) - y).ravel(),
@@ -33,7 +38,7 @@ def test_v1_direction_tuning_reaches_scipys_optimum(data):
 def test_no_mt_cell_is_fitted_worse_than_published(data):
     space, rates = mt_speed(data)
     published = loadmat(data / "mt_speed" / "fitPara.mat")["fitPara"]
-    base, height, sigma, offset, best = published.T[..., None, None]
+    base, height, sigma, offset, best = published.T[..., None]
     model = tfit.models.LogGaussian("speed", offset=True).with_bounds(
         center=(0, 100),
         sigma=(0, sigma.max()),
@@ -47,18 +52,18 @@ def test_no_mt_cell_is_fitted_worse_than_published(data):
     theirs = (rates - base - height * np.exp(-(distance**2) / (2 * sigma**2))) ** 2
     ours = (rates - tfit.predict(model, space, result)) ** 2
     assert (result.status == "ok").all()
-    assert (ours.sum(["repeat", "stimulus"]) <= theirs.sum(["repeat", "stimulus"])).all()
+    assert (ours.sum("stimulus") <= theirs.sum("stimulus")).all()
 
 
 def test_v1_selectivity_agrees_with_plain_tests_on_the_counts(data):
-    space, counts = v1_direction(data)
-    found = selectivity(space, counts, samples=99)
-    modulated = stats.f_oneway(*counts.values.transpose(2, 1, 0)).pvalue
+    space, counts = v1_direction()
+    found, counts = selectivity(space, counts, samples=99), by_direction(counts)
+    modulated = stats.f_oneway(*counts.transpose(2, 1, 0)).pvalue
     assert (found.kind[modulated < 1e-4] != "unselective").all()
     assert (found.kind[modulated > 0.2] == "unselective").all()
     clear = (found.kind != "unselective").values
     best = np.round(found.center.values / 22.5).astype(int) % 16
-    peak, opposite = (counts.values[range(41), :, at] for at in (best, (best + 8) % 16))
+    peak, opposite = (counts[range(41), :, at] for at in (best, (best + 8) % 16))
     uneven = stats.ttest_ind(peak, opposite, axis=1).pvalue
     assert (found.kind[clear & (uneven < 1e-3)] == "direction").all()
     assert (found.kind[clear & (uneven > 0.5)] == "orientation").mean() > 0.7

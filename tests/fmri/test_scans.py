@@ -22,7 +22,7 @@ def test_every_spatial_frequency_voxel_reaches_its_published_r2(data):
 
 
 def test_7t_positions_agree_and_fit_better(data):
-    space, series, theirs = scans.retinotopy_7t(data)
+    space, series, theirs = tfit.datasets.retinotopy_7t()
     ours = tfit.fit(PRF, space, series, observation=Bold(1.317025, high_pass=None)).to_pandas()
     assert (ours.status == "constant").sum() == 57
     ours, theirs = ours[theirs.r2 > 0.3], theirs[theirs.r2 > 0.3]

@@ -293,7 +293,7 @@ def test_nibabel_is_needed_only_when_used():
         "io.read_confounds([1.0]); io.read_bold('a.nii')"
     )
     failed = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
-    assert failed.stderr.strip().endswith("pip install nibabel")
+    assert "pip install nibabel" in failed.stderr
 
 
 def test_public_images_round_trip(data, tmp_path):

@@ -50,7 +50,8 @@ def fit(
     likelihood : {"gaussian", "poisson"}
         With ``"poisson"`` the responses are counts, and the model gives their rate.
     exposure : float, DataArray or array_like, optional
-        For how long each count was collected, shaped like ``weights``. By default 1.
+        For how long each count was collected, shaped like ``weights``. By default the responses'
+        coordinate ``exposure``, or else 1.
     weights : DataArray or array_like, optional
         Each observation's relative precision (1 / variance): per stimulus, or anything that
         broadcasts to the responses. An observation of weight 0 or NaN is missing.

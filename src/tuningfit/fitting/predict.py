@@ -1,6 +1,5 @@
 """From parameters to responses."""
 
-import json
 import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -15,6 +14,7 @@ from torch import Tensor
 from tuningfit._engine.curve import Curve
 from tuningfit._engine.mapped import MappedCurve, delay_nodes
 from tuningfit.fitting.measurements import require_likelihood
+from tuningfit.fitting.overview import provenance
 from tuningfit.fitting.responses import STIMULUS, as_numpy, broadcast, unit_dims
 from tuningfit.fitting.scan import Scan
 from tuningfit.fitting.series_fitter import with_delay
@@ -49,7 +49,7 @@ def predict(
     """
     require_pair(model, space)
     require_likelihood("gaussian", None, observation)
-    fitted = json.loads(getattr(params, "attrs", {}).get("provenance", "{}"))
+    fitted = provenance(params)
     if "model" in fitted:
         model = _as_fitted(model, space, fitted)
     if observation is None:

@@ -13,10 +13,10 @@ from tuningfit._engine.targets import Observations
 from tuningfit.fitting.dispatch import dispatch
 from tuningfit.fitting.fitter import Fitter
 from tuningfit.fitting.measurements import Likelihood, Measurements
-from tuningfit.fitting.options import fit_options, require_count, require_share
+from tuningfit.fitting.options import Options, fit_options, require_count, require_share
 from tuningfit.fitting.responses import loaded
 from tuningfit.fitting.results import fit_work
-from tuningfit.fitting.series_fitter import fitter_for
+from tuningfit.fitting.series_fitter import SeriesFitter, fitter_for
 from tuningfit.fitting.simulate import Rng
 from tuningfit.fitting.stimuli import require_pair
 from tuningfit.fitting.symmetry import align
@@ -24,7 +24,7 @@ from tuningfit.fitting.work import Work
 from tuningfit.inference.intervals import intervals, mean_interval
 from tuningfit.inference.resampling import Resampler
 from tuningfit.models import Model
-from tuningfit.observation import Observation
+from tuningfit.observation import DELAY, Observation
 from tuningfit.spaces import Space
 
 _COPIES = 8  # of a batch's observations, while new ones are drawn
@@ -97,6 +97,28 @@ def bootstrap(
         return fit_work(fitter, estimate, size, ends, samples=int(samples), level=float(level))
 
     return dispatch(prepare, measurements, settings.progress)
+
+
+def replicates(
+    model: Model,
+    measurements: Measurements,
+    unit: np.ndarray,
+    result: xr.Dataset,
+    samples: int,
+    rng: Rng,
+) -> xr.Dataset:
+    """Return parameters over ``sample``, refitted around one unit's ``result``, whose HRF stays."""
+    options, scan = Options(device="cpu"), measurements.scan
+    if scan is None:
+        fitter = Fitter(model, measurements, options)
+    else:
+        delay = result[DELAY].item() if DELAY in result else None
+        fitter = SeriesFitter(model, measurements, options, delay)
+    observations = fitter.observations(unit)
+    found, rngs = fitter.fit(observations, unit), np.random.default_rng(rng).spawn(2)
+    draws = _refits(fitter, unit, observations, found, samples, rngs)[:, 0].numpy()
+    named = {name: ("sample", row) for name, row in zip(model.parameters, draws, strict=True)}
+    return xr.Dataset(named, attrs=result.attrs)
 
 
 def _refits(

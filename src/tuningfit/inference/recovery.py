@@ -13,6 +13,7 @@ from tuningfit.fitting.fit import fit
 from tuningfit.fitting.fitter import Fitter
 from tuningfit.fitting.measurements import Likelihood, Measurements
 from tuningfit.fitting.options import Options, fit_options, require_count
+from tuningfit.fitting.overview import provenance
 from tuningfit.fitting.predict import parameter_table
 from tuningfit.fitting.results import stamped
 from tuningfit.fitting.series_fitter import SeriesFitter
@@ -98,7 +99,7 @@ def recovery(
     layout = Measurements(space, np.zeros((units, samples)), likelihood, observation=observation)
     on_cpu = Options(device="cpu")
     verdicts = list(dict.fromkeys([*models, *VERDICTS]))
-    reports = []
+    reports, described = [], {}
     for name, model in models.items():
         fitter = (
             SeriesFitter(model, layout, on_cpu, None)
@@ -125,11 +126,14 @@ def recovery(
         with warnings.catch_warnings(action="ignore", category=FitWarning):  # `failed` says it
             result = fit(model, space, responses, **measured, **options)
             best = compare(models, space, responses, cv=cv, **measured, **options).best.values
+        described[name] = provenance(result)
         confusion = xr.DataArray([np.mean(best == v) for v in verdicts], {"best": verdicts})
         reports.append(_report(fitter, truth, result).assign(confusion=confusion))
     order = list(dict.fromkeys(name for report in reports for name in report.parameter.values))
     joined = xr.concat([report.reindex(parameter=order) for report in reports], "model")
-    return stamped(joined.assign_coords(model=list(models)), {"space": repr(space)})
+    return stamped(
+        joined.assign_coords(model=list(models)), {"space": repr(space), "models": described}
+    )
 
 
 def _draw(fitter: Fitter, peak: float, rng: np.random.Generator) -> Tensor:

@@ -1,24 +1,13 @@
-"""Say what is wrong when a file, or the package that reads it, cannot be used."""
+"""Say what is wrong when a file cannot be used."""
 
 import csv
-import importlib
 import os
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 from xml.parsers.expat import ExpatError
 
 PathLike = str | os.PathLike[str]
-
-
-def require(module: str, package: str | None = None) -> Any:
-    """Import an optional module, which ``package`` provides if its name is another."""
-    try:
-        return importlib.import_module(module)
-    except ImportError as error:
-        package = package or module
-        raise ImportError(f"These files need {package}: pip install {package}") from error
 
 
 @contextmanager

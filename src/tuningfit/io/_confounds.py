@@ -1,13 +1,11 @@
 """Nuisance regressors, as fMRIPrep and motion correction write them."""
 
-import difflib
 from collections.abc import Iterable
-from fnmatch import fnmatchcase
 from typing import Any
 
 import pandas as pd
 
-from tuningfit.io._tables import as_numbers, as_table, refuse
+from tuningfit.io._tables import as_numbers, as_table, matching, refuse
 
 
 def read_confounds(
@@ -31,20 +29,9 @@ def read_confounds(
     table, name = as_table(path_or_table_or_array, "confounds")
     if not len(table):
         raise ValueError(f"Confounds need a row for each volume, but {name} has none.")
-    chosen = list(table) if columns is None else _matching(list(table), columns, name)
+    chosen = list(table) if columns is None else matching(list(table), columns, name)
     filled = {column: _filled(table[column], name) for column in chosen}
     return pd.DataFrame(filled, index=table.index).reset_index(drop=True)
-
-
-def _matching(available: list[str], patterns: str | Iterable[str], name: str) -> list[str]:
-    chosen = []
-    for pattern in [patterns] if isinstance(patterns, str) else map(str, patterns):
-        matches = [c for c in available if fnmatchcase(c.lower(), pattern.lower())]
-        if not matches and pattern not in available:
-            nearest = difflib.get_close_matches(pattern, available, n=5, cutoff=0)
-            raise ValueError(f"No column of {name} matches {pattern!r}. The nearest: {nearest}.")
-        chosen += [pattern] if pattern in available else matches
-    return chosen
 
 
 def _filled(column: pd.Series, name: str) -> pd.Series:

@@ -4,7 +4,8 @@ import os
 from pathlib import Path
 from typing import Any
 
-from tuningfit.io._access import reading, require
+from tuningfit._extras import require
+from tuningfit.io._access import reading
 from tuningfit.io._cifti import Cifti
 from tuningfit.io._gifti import Gifti
 from tuningfit.io._grids import Mgh, Nifti

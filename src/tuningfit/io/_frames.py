@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tuningfit.io._access import PathLike, reading, require
+from tuningfit.io._access import PathLike, reading
 
 _SUFFIXES = {".bmp", ".gif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
 
@@ -46,17 +46,18 @@ def _natural(path: Path) -> list[str | int]:
 
 def frames(path: Path) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Yield each frame's colour (channel, row, column) and opacity, both from 0 to 1."""
-    pillow, sequence = require("PIL.Image", "pillow"), require("PIL.ImageSequence", "pillow")
+    from PIL import Image, ImageSequence
+
     durations = set()
-    with reading(path, "an image"), pillow.open(path) as file:
-        for frame in sequence.Iterator(file):
+    with reading(path, "an image"), Image.open(path) as file:
+        for frame in ImageSequence.Iterator(file):
             opacity: np.ndarray = np.ones((), np.float32)
             if frame.mode.startswith(("I", "F")):  # 16 bits or more, which convert() would clip
                 colour = np.asarray(frame, np.float32)[None] / (1 if frame.mode == "F" else 65535)
             else:
                 grey = frame.mode in ("1", "L", "LA")
                 *channels, alpha = frame.convert("LA" if grey else "RGBA").split()
-                colour = np.stack(channels).astype(np.float32) / 255
+                colour = np.array(channels, np.float32) / 255
                 opacity = np.asarray(alpha, np.float32) / 255
             if not 0 <= colour.min() <= colour.max() <= 1:
                 raise ValueError("its values must fit 16 bits, or lie from 0 to 1 if floats")

@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from tuningfit.io._access import require
+from tuningfit._extras import require
 from tuningfit.io._scan import Content, Maps, Scan
 
 _STRUCTURE = "AnatomicalStructurePrimary"

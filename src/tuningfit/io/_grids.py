@@ -6,7 +6,7 @@ from typing import Any, ClassVar, get_args
 
 import numpy as np
 
-from tuningfit.io._access import require
+from tuningfit._extras import require
 from tuningfit.io._legend import read_legend
 from tuningfit.io._scan import Content, Maps, Scan, voxel_coordinates
 

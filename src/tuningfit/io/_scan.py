@@ -10,7 +10,8 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 import xarray as xr
 
-from tuningfit.io._access import reading, require
+from tuningfit._extras import require
+from tuningfit.io._access import reading
 
 Content = Literal["maps", "labels", "series"]
 BLOCK_VALUES = 2**23  # read at once, which bounds the memory needed beyond the result

@@ -1,10 +1,12 @@
 """Text tables as people save them, and their columns as numbers."""
 
 import csv
+import difflib
 import io
 import os
 import statistics
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
@@ -40,7 +42,7 @@ def _read(path: Path, required: Collection[str]) -> pd.DataFrame:
         raise ValueError(f"{path} is empty.")
     start = _header_line(rows, required)
     header = rows[start]
-    if _are_names(header):
+    if _are_names(header) or _has(header, required):
         del rows[start]
     elif start == min(rows):  # bare numbers, as in FSL's and SPM's motion files
         header = [str(column) for column in range(len(header))]
@@ -83,7 +85,7 @@ def _split(text: str, required: Collection[str]) -> dict[int, list[str]]:
 def _header_line(rows: dict[int, list[str]], required: Collection[str]) -> int:
     """Find the first line below any title: it has the required names, or is as full as most."""
     for line, cells in rows.items():
-        if required and {*required} <= {cell.lower() for cell in cells}:
+        if _has(cells, required):
             return line
     filled = {line: sum(map(bool, cells)) for line, cells in rows.items()}
     usual = statistics.median_low(filled.values())
@@ -94,9 +96,27 @@ def _header_line(rows: dict[int, list[str]], required: Collection[str]) -> int:
     )
 
 
+def _has(cells: list[str], required: Collection[str]) -> bool:
+    return bool(required) and {*required} <= {cell.lower() for cell in cells}
+
+
 def _are_names(cells: list[str]) -> bool:
     numbers = pd.to_numeric([cell.replace(",", ".") for cell in cells], errors="coerce")
     return pd.isna(numbers).all() and any(cell.lower() not in _MISSING for cell in cells)
+
+
+def matching(available: list[str], patterns: str | Iterable[str], name: str) -> list[str]:
+    """Return the columns that have these names, or match them as patterns in either case."""
+    chosen, known = [], set(available)
+    for pattern in [patterns] if isinstance(patterns, str) else map(str, patterns):
+        if pattern in known:
+            chosen.append(pattern)
+        elif matches := [c for c in available if fnmatchcase(c.lower(), pattern.lower())]:
+            chosen += matches
+        else:
+            nearest = difflib.get_close_matches(pattern, available, n=5, cutoff=0)
+            raise ValueError(f"No column of {name} matches {pattern!r}. The nearest: {nearest}.")
+    return list(dict.fromkeys(chosen))
 
 
 def as_numbers(column: pd.Series, name: str, remedy: str = "") -> pd.Series:

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from tuningfit._extras import require
 from tuningfit.rsa._pairs import SIDES, listed, square
 from tuningfit.rsa._rdms import from_array
 
@@ -17,15 +18,12 @@ def to_rsatoolbox(rdms: xr.DataArray) -> Any:
     All leading dims become one list of RDMs, with their labels as ``rdm_descriptors``. The stimuli
     keep their order, and their labels are the pattern descriptor ``"stimulus"``.
     """
-    try:
-        from rsatoolbox.rdm import RDMs
-    except ImportError as error:
-        raise ImportError("This needs rsatoolbox: pip install rsatoolbox.") from error
+    make = require("rsatoolbox").rdm.RDMs
     rdms = square(rdms)
     pairs = listed(rdms)
     each = pairs[..., 0]
     names = dict.fromkeys([*each.dims, *each.coords])
-    return RDMs(
+    return make(
         pairs.values.reshape(each.size, -1),
         rdm_descriptors={
             str(n): each[n].broadcast_like(each).values.ravel().tolist() for n in names

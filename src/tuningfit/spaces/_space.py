@@ -1,8 +1,10 @@
 """The base of all spaces, and the space of plain named features."""
 
+import copy
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 import torch
@@ -49,6 +51,7 @@ class Space:
             name: _as_feature(name, feature.values if isinstance(feature, Circular) else feature)
             for name, feature in features.items()
         }
+        self._units = {name: _unit_of_cycle(cycle) for name, cycle in self._cycles.items()}
         for name, cycle in self._cycles.items():
             _warn_of_mixed_units(name, self._features[name], cycle)
         lengths = {name: len(values) for name, values in self._features.items()}
@@ -66,6 +69,19 @@ class Space:
     def cycle(self, name: str) -> float | None:
         """Return the length of a circular feature's cycle, or None for any other feature."""
         return self._cycles.get(name)
+
+    def with_units(self, **units: str) -> Self:
+        """Return a copy whose plots name these units, as in ``with_units(speed="deg/s")``."""
+        for name in units:
+            self[name]  # which raises if there is none
+        other = copy.copy(self)
+        other._units = self._units | units
+        return other
+
+    @property
+    def units(self) -> dict[str, str]:
+        """Each feature's unit of measurement, where that is known."""
+        return {name: unit for name, unit in self._units.items() if unit}
 
     def __len__(self) -> int:
         return len(next(iter(self._features.values())))
@@ -87,7 +103,8 @@ class Space:
         if values.ndim > 1:
             return f"{name} of shape {values.shape[1:]}"
         extent = f"{name} {np.fmin.reduce(values):g} to {np.fmax.reduce(values):g}"
-        return f"{extent} of {cycle:g}" if cycle else extent
+        extent += f" of {cycle:g}" if cycle else ""
+        return f"{extent} {self.units.get(name, '')}".strip()
 
 
 class Features(Space):
@@ -101,18 +118,23 @@ class Features(Space):
     Examples
     --------
     >>> Features(speed=[2, 4, 2, 4], direction=Circular([0, 0, 90, 90], cycle=360))
-    Features(4 stimuli: speed 2 to 4, direction 0 to 90 of 360)
+    Features(4 stimuli: speed 2 to 4, direction 0 to 90 of 360 degrees)
     """
 
     def __init__(self, **features: ArrayLike | Circular) -> None:
         super().__init__(features)
 
 
+def _unit_of_cycle(cycle: float) -> str:
+    radians = np.isclose(cycle, [np.pi, 2 * np.pi]).any()
+    return "degrees" if cycle in (180, 360) else "radians" if radians else ""
+
+
 def _warn_of_mixed_units(name: str, values: Array, cycle: float) -> None:
     largest, whole = np.nanmax(np.abs(values)), not np.any(4 * values % 1 > 0)
-    if cycle in (180, 360) and largest <= 2 * np.pi and not whole:
+    if _unit_of_cycle(cycle) == "degrees" and largest <= 2 * np.pi and not whole:
         looks = "radians, but its cycle is in degrees"
-    elif np.isclose(cycle, [np.pi, 2 * np.pi]).any() and largest >= 45 and whole:
+    elif _unit_of_cycle(cycle) == "radians" and largest >= 45 and whole:
         looks = "degrees, but its cycle is in radians"
     else:
         return

@@ -23,11 +23,12 @@ class Timing(Space):
     Examples
     --------
     >>> Timing.grid(step=0.05, longest=1.0)
-    Timing(210 stimuli: duration 0.05 to 1, period 0.05 to 1)
+    Timing(210 stimuli: duration 0.05 to 1 s, period 0.05 to 1 s)
     """
 
     def __init__(self, duration: ArrayLike, period: ArrayLike) -> None:
         super().__init__({"duration": duration, "period": period})
+        self._units = dict.fromkeys(self.names, "s")
         for name in self.names:
             if self[name].ndim != 1 or (self[name] <= 0).any():
                 raise ValueError(f"{name} must be one positive number of seconds per stimulus.")

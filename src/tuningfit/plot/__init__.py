@@ -1,0 +1,21 @@
+"""Plots on matplotlib. Each draws on the axes given, or on new ones, and returns them."""
+
+from tuningfit.plot._curve import curve
+from tuningfit.plot._field import coverage
+from tuningfit.plot._maps import maps
+from tuningfit.plot._networks import learning, rdms
+from tuningfit.plot._population import comparison, confusion, distribution, recovery
+from tuningfit.plot._series import series
+
+__all__ = [
+    "comparison",
+    "confusion",
+    "coverage",
+    "curve",
+    "distribution",
+    "learning",
+    "maps",
+    "rdms",
+    "recovery",
+    "series",
+]

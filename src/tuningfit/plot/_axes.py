@@ -1,0 +1,122 @@
+"""Make, scale and label axes."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+else:
+    Axes = Any  # matplotlib loads only when something is drawn
+
+FIT, DATA, GUIDE = "C0", "0.2", "0.65"
+_MOST_TICKS = 9
+
+
+def new_axes(ax: Axes | None, size: tuple[float, float] = (4.5, 3.4), polar: bool = False) -> Axes:
+    if ax is not None:
+        return ax
+    from matplotlib import pyplot as plt
+
+    figure = plt.figure(figsize=(4, 4) if polar else size, layout="constrained")
+    return figure.add_subplot(polar=polar)
+
+
+def row_of_axes(axes: Any, count: int, size: tuple[float, float]) -> np.ndarray:
+    if axes is None:
+        from matplotlib import pyplot as plt
+
+        axes = plt.figure(figsize=size, layout="constrained").subplots(1, count)
+    if np.size(axes) != count:
+        raise ValueError(f"This plot takes {count} axes, not {np.size(axes)}.")
+    return np.ravel(axes)
+
+
+def text(words: object) -> str:
+    """Keep a user's words from being read as mathematics."""
+    return str(words).replace("$", r"\$")
+
+
+def label(name: object, unit: str | None = None) -> str:
+    return text(f"{name} ({unit})" if unit else name)
+
+
+def parameter_label(name: str, about: Mapping[str, Any]) -> str:
+    """Label a parameter, with its unit where its name and the result's provenance tell that."""
+    features, units = about.get("features", ()), about.get("units", {})
+    kind, _, feature = name.partition("_")
+    if name in ("angle", "polar_angle") or name == "hrf_delay":
+        return label(name, "s" if name == "hrf_delay" else "degrees")
+    if "aperture" in features:
+        return label(name, "degrees" if kind in _PLACES | {"eccentricity", "size"} else None)
+    feature = feature or (features[0] if len(features) == 1 else "")
+    in_logs = kind == "sigma" and about.get("model") == "LogGaussian"
+    return label(name, units.get(feature) if kind in _PLACES and not in_logs else None)
+
+
+_PLACES = {"center", "peak", "axis", "sigma", "fwhm", "half"}
+
+
+def logarithmic(levels: np.ndarray) -> bool:
+    """Tell whether sorted levels, apart from any 0, are far more even on a log axis."""
+    positive = levels[levels > 0]
+    if levels[0] < 0 or len(positive) < 3 or positive[-1] < 8 * positive[0]:
+        return False
+    even = np.linspace(0, 1, len(positive))
+    logs, plain = (
+        np.abs((v - v[0]) / np.ptp(v) - even).mean() for v in (np.log(positive), positive)
+    )
+    return bool(logs < plain / 2)
+
+
+def scale_for(ax: Axes, axis: str, levels: np.ndarray) -> None:
+    """Give the "x" or "y" axis a log scale if that suits the levels, with room for a 0."""
+    if not logarithmic(levels):
+        return
+    if levels[0] > 0:
+        getattr(ax, f"set_{axis}scale")("log")
+    else:
+        getattr(ax, f"set_{axis}scale")("symlog", linthresh=levels[1], linscale=0.3)
+    plain_numbers(getattr(ax, f"{axis}axis"), levels if len(levels) <= _MOST_TICKS else None)
+
+
+def plain_numbers(axis: Any, ticks: np.ndarray | None = None) -> None:
+    """Write 0.5 and 20 on a log axis, in place of powers of ten."""
+    if ticks is not None:
+        axis.set_ticks(ticks)
+        axis.set_ticks([], minor=True)
+    axis.set_major_formatter(lambda value, _: f"{float(f'{value:.3g}'):g}")
+    axis.set_minor_formatter("")
+
+
+def few_ticks(axis: Any, integer: bool = False) -> None:
+    from matplotlib.ticker import MaxNLocator
+
+    axis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10], integer=integer))
+
+
+def round_the_cycle(ax: Axes, cycle: float) -> float:
+    """Mark a circular feature on the x axis, and return the factor from its values to places."""
+    polar = ax.name == "polar"
+    factor = 2 * np.pi / cycle if polar else 1.0
+    ticks = np.linspace(0, cycle, 8 if polar else 5, endpoint=not polar)
+    ax.set_xticks(ticks * factor, [f"{tick:.3g}" for tick in ticks])
+    return factor
+
+
+def diagonal(ax: Axes, low: float, high: float) -> None:
+    margin = 0.04 * (high - low) or 1.0
+    ax.axline((low, low), (high + margin, high + margin), color=GUIDE, linewidth=1, zorder=0)
+    ax.set(xlim=(low - margin, high + margin), ylim=(low - margin, high + margin), aspect="equal")
+
+
+def dots(count: int) -> dict[str, Any]:
+    """Return how to scatter this many points, so that a crowd stays readable and a file small."""
+    size = float(np.clip(600 / np.sqrt(max(count, 1)), 3, 25))
+    return {
+        "s": size,
+        "alpha": 0.8 if count < 500 else 0.4,
+        "linewidths": 0,
+        "rasterized": count > 5000,
+    }

@@ -1,0 +1,111 @@
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+
+import tuningfit as tfit
+from tuningfit import io
+
+WIDE = "trial,speed,cell1,cell2\n1,2,3.5,1\n2,4,9.25,\n3,2,4.5,2\n"
+LONG = "cell,speed,rate\ncell1,2,3.5\ncell1,4,9.25\ncell1,2,4.5\ncell2,2,1\ncell2,2,2\n"
+RATES = [[3.5, 9.25, 4.5], [1, np.nan, 2]]
+SAVINGS = {
+    "as it is": lambda text: text,
+    "tabs": lambda text: text.replace(",", "\t"),
+    "decimal commas": lambda text: text.replace(",", ";").replace(".", ","),
+    "title and empty rows": lambda text: "Speed tuning, day 2\n\n" + text.replace("\n", "\n,,\n"),
+    "capitals": lambda text: text.replace("speed", "Speed ").replace("rate", "RATE"),
+    "Windows": lambda text: "\ufeff" + text.replace("\n", "\r\n"),
+}
+
+
+@pytest.fixture
+def saved(tmp_path):
+    def save(text):
+        (tmp_path / "trials.csv").write_bytes(text.encode())
+        return tmp_path / "trials.csv"
+
+    return save
+
+
+@pytest.mark.parametrize("saving", SAVINGS)
+@pytest.mark.parametrize(
+    ("text", "column", "unit"), [(WIDE, "cell*", None), (LONG, "rate", "cell")]
+)
+def test_long_and_wide_files_give_the_same(text, column, unit, saving, saved):
+    space, rates = io.read_trials(saved(SAVINGS[saving](text)), "speed", column, unit=unit)
+    assert space["speed"].tolist() == rates.speed.values.tolist() == [2, 4, 2]
+    assert rates.unit.values.tolist() == ["cell1", "cell2"]
+    np.testing.assert_array_equal(rates, RATES)
+
+
+def test_a_shuffled_long_table_keeps_every_observation(rng):
+    table = pd.DataFrame(rng.integers(4, size=(500, 4)), columns=["animal", "cell", "x", "y"])
+    table["rate"] = rng.normal(size=len(table))
+    _, rates = io.read_trials(table, ["x", "y"], "rate", unit=["animal", "cell"])
+    back = rates.reset_index("unit").to_dataframe("rate").dropna()[list(table)]
+    np.testing.assert_array_equal(back.sort_values("rate"), table.sort_values("rate"))
+
+
+def test_labels_stay_as_written(saved):
+    for labels, expected in [("7 007", ["7", "007"]), ("10 9", [10, 9]), ("NA =1", ["NA", "=1"])]:
+        rows = "".join(f"{label},1,2\n" for label in labels.split())
+        _, rates = io.read_trials(saved("cell,x,y\n" + rows), "x", "y", unit="cell")
+        assert rates.unit.values.tolist() == expected
+
+
+def test_units_may_be_numbered_columns(saved):
+    _, rates = io.read_trials(saved("speed,1,2\n4,5,6\n8,7,9\n"), "speed", "*")
+    assert rates.sel(unit="2").values.tolist() == [6, 9]
+
+
+def test_features_are_renamed_wrapped_and_kept_from_an_index():
+    table = pd.DataFrame({"Dir": [0, 90, 180], "run": list("aab"), "v": [1, 2, 3]}).set_index("Dir")
+    space, rates = io.read_trials(
+        table, {"direction": "dir"}, "v", cycles={"direction": 360}, keep="run"
+    )
+    assert space.cycle("direction") == 360
+    assert rates.run.values.tolist() == list("aab")
+
+
+def test_blank_trials_are_left_out_with_a_warning(saved):
+    with pytest.warns(UserWarning, match="1 of 4 rows .* line 5"):
+        _, rates = io.read_trials(saved(WIDE + "4,n/a,7,7\n"), "speed", "cell*")
+    np.testing.assert_array_equal(rates, RATES)
+
+
+def test_counts_carry_their_exposure(rng):
+    x, seconds = np.tile(np.arange(9), 30), rng.uniform(0.2, 3, 270)
+    spikes = rng.poisson(seconds * (5 + 40 * np.exp(-((x - 4) ** 2) / 2)))
+    table = {"cell": 0, "x": x, "spikes": spikes, "seconds": seconds}
+    space, counts = io.read_trials(table, "x", "spikes", unit="cell", exposure="seconds")
+    model = tfit.models.Gaussian("x")
+    result = tfit.fit(model, space, counts, likelihood="poisson")
+    given = tfit.fit(model, space, counts.values, likelihood="poisson", exposure=seconds)
+    xr.testing.assert_allclose(result.amplitude.drop_vars("unit"), given.amplitude)
+    assert result.amplitude.item() == pytest.approx(40, rel=0.1)
+    with pytest.raises(ValueError, match="unequal exposures"):
+        tfit.fit(model, space, counts)
+    assert tfit.fit(model, space, counts / counts.exposure).amplitude == pytest.approx(40, rel=0.1)
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "message"),
+    [
+        (LONG.replace("speed", "velocity"), {}, "no single column 'speed'.*velocity"),
+        (LONG.replace("9.25", "high"), {}, "line 3 .* 'high'"),
+        (LONG.replace("cell2,2,1", ",2,1"), {}, "line 5 .* needs its unit"),
+        ("cell,speed,rate\n", {}, "no rows"),
+        (LONG, {"cycles": {"angle": 360}}, "cycles has"),
+        (LONG, {"keep": {"unit": "cell"}}, "own meaning"),
+    ],
+)
+def test_bad_tables(text, options, message, saved):
+    with pytest.raises(ValueError, match=message):
+        io.read_trials(saved(text), "speed", "rate", unit="cell", **options)
+
+
+def test_a_table_that_would_be_mostly_gaps_is_refused():
+    table = {"cell": np.arange(30_000), "x": np.arange(30_000), "rate": 1.0}
+    with pytest.raises(ValueError, match="over the limit"):
+        io.read_trials(table, "x", "rate", unit="cell")

@@ -1,0 +1,155 @@
+import numpy as np
+import pytest
+import xarray as xr
+from matplotlib import pyplot as plt
+from scipy import stats
+
+import tuningfit as tfit
+from tuningfit import models, plot
+from tuningfit.spaces import Circular, Features
+
+SPEEDS = Features(speed=[0, 0.5, 1, 2, 4, 8, 16, 32]).with_units(speed="deg/s")
+BELL = models.LogGaussian("speed")
+TRUTH = {"center": [2, 8], "sigma": 0.8, "amplitude": 20, "baseline": 5}
+RATES = tfit.simulate(BELL, SPEEDS, TRUTH, noise=2, repeats=6, rng=0).assign_coords(
+    unit=["$a_$", "b"]
+)
+RESULT = tfit.fit(BELL, SPEEDS, RATES)
+
+
+@pytest.fixture(autouse=True)
+def drawn_and_closed():
+    plt.switch_backend("agg")
+    yield
+    for number in plt.get_fignums():
+        plt.figure(number).canvas.draw()
+    plt.close("all")
+
+
+def band_at(ax, x):
+    corners = ax.collections[0].get_paths()[0].vertices
+    ends = corners[corners[:, 0] == corners[abs(corners[:, 0] - x).argmin(), 0], 1]
+    return ends.min(), ends.max()
+
+
+@pytest.mark.parametrize("unit", ["$a_$", "b"])
+def test_a_curve_has_the_units_means_errors_and_fit(unit):
+    given = plt.subplot()
+    assert plot.curve(BELL, SPEEDS, RATES[::-1], RESULT, unit=unit, ax=given) is given
+    own, (line, points) = RATES.sel(unit=unit), given.lines
+    np.testing.assert_allclose(points.get_xydata()[:, 1], own.mean("repeat"))
+    bars = np.ptp(given.collections[1].get_segments(), axis=1)[:, 1]
+    np.testing.assert_allclose(bars / 2, stats.sem(own))
+    expected = tfit.predict(BELL, Features(speed=line.get_xdata()), RESULT.sel(unit=unit))
+    np.testing.assert_allclose(line.get_ydata(), expected)
+    assert (given.get_xlabel(), given.get_xscale()) == ("speed (deg/s)", "symlog")
+
+
+def test_the_band_of_a_constant_is_students_interval():
+    flat, own = models.Constant(), RATES[0]
+    ax = plot.curve(flat, SPEEDS, own, tfit.fit(flat, SPEEDS, own))
+    values = own.values.ravel()
+    expected = stats.t.interval(0.95, len(values) - 1, values.mean(), stats.sem(values))
+    np.testing.assert_allclose(band_at(ax, 4), expected, atol=0.35 * stats.sem(values))
+
+
+def test_counts_round_a_circle_are_rates_on_polar_axes():
+    space, model = Features(angle=Circular(np.arange(0, 180, 15), 180)), models.VonMises("angle")
+    how = {"likelihood": "poisson", "exposure": 0.5}
+    truth = {"center": 45, "kappa": 3, "amplitude": 80}
+    counts = tfit.simulate(model, space, truth, repeats=9, rng=0, **how)
+    result = tfit.fit(model, space, counts, **how)
+    ax = plot.curve(model, space, counts, result, exposure=0.5)
+    turn, rate = ax.lines[0].get_data()
+    assert ax.name == "polar"
+    assert turn[rate.argmax()] == pytest.approx(np.pi / 2, abs=0.1)
+    np.testing.assert_allclose(ax.lines[1].get_xydata()[:, 1], 2 * counts.mean("repeat"))
+    assert plot.distribution(result, "center").name == "polar"
+    with pytest.raises(ValueError, match="Give that exposure"):
+        plot.curve(model, space, counts, result)
+
+
+def test_a_unit_without_a_fit_shows_its_data_and_why():
+    rates = RATES.where(RATES.unit == "b", 3.0)
+    with pytest.warns(tfit.FitWarning):
+        result = tfit.fit(BELL, SPEEDS, rates)
+    ax = plot.curve(BELL, SPEEDS, rates, result.isel(unit=0))
+    assert ax.get_title().endswith("constant")
+    np.testing.assert_allclose(ax.lines[0].get_xydata()[:, 1], 3)
+
+
+@pytest.mark.parametrize(("unit", "message"), [(None, "Choose it with unit="), ("z", "no unit")])
+def test_one_unit_has_to_be_chosen(unit, message):
+    with pytest.raises(ValueError, match=message):
+        plot.curve(BELL, SPEEDS, RATES, RESULT, unit=unit)
+
+
+def test_maps_put_the_first_feature_across():
+    space, model = tfit.spaces.Timing.grid(step=0.1), models.MonotonicTiming()
+    responses = np.random.default_rng(0).normal(space["duration"], 0.01)
+    axes = plot.maps(model, space, responses, tfit.fit(model, space, responses))
+    data, fit, residual = (ax.collections[0].get_array() for ax in axes)
+    np.testing.assert_allclose(data[-1], responses[space["period"] == 1])
+    np.testing.assert_allclose(residual, data - fit)
+    assert data.mask[0, 1:].all()
+    assert (axes[0].get_xlabel(), axes[0].get_ylabel()) == ("duration (s)", "period (s)")
+
+
+def test_a_series_loses_its_drift_and_a_curve_needs_no_points():
+    space, bold = tfit.fmri.designs.numerosity(runs=2, drift_model="polynomial", hrf_delay=0)
+    model, truth = models.LogGaussian("numerosity"), {"center": 3, "sigma": 0.5, "amplitude": 2}
+    signal = tfit.simulate(model, space, truth, observation=bold, noise=0.01, rng=0)
+    drifting = (signal + np.linspace(0, 30, len(space))).where(np.arange(len(space)) != 7)
+    job = model, space, drifting, tfit.fit(model, space, drifting, observation=bold)
+    data, fit = (line.get_ydata() for line in plot.series(*job, observation=bold).lines[:2])
+    np.testing.assert_allclose(np.delete(data, 7), np.delete(fit, [7, 264]), atol=0.05)
+    low, high = band_at(plot.curve(*job, observation=bold), 3)
+    assert 0 < high - low < 0.05
+    with pytest.raises(ValueError, match="observation="):
+        plot.curve(*job)
+
+
+def test_coverage_has_y_up_and_the_major_axis_at_its_angle():
+    space = tfit.spaces.VisualField(np.ones((1, 10, 10)), width=20)
+    fields = {"center_x": 4, "center_y": 5, "sigma_major": 3, "sigma_minor": 0.5, "angle": 45}
+    result = xr.Dataset({name: ("unit", [value, -1]) for name, value in fields.items()})
+    image = plot.coverage(space, result.assign(status=("unit", ["ok", "outside_field"]))).images[0]
+
+    def at(x, y):
+        return image.get_array()[int((y + 10) * 4.8), int((x + 10) * 4.8)]
+
+    assert image.origin == "lower"
+    assert at(6, 7) == pytest.approx(np.exp(-8 / 9 / 2), abs=0.05)
+    assert max(at(6, 3), at(4, -5), at(-1, -1)) < 0.02
+
+
+def test_distributions_count_every_fitted_unit(rng):
+    values = np.append(np.exp(rng.normal(0, 3, 200)), np.nan)
+    result = xr.Dataset({"center": ("unit", values)}, attrs=RESULT.attrs)
+    ax = plot.distribution(result, "center")
+    assert sum(bar.get_height() for bar in ax.patches) == 200
+    assert (ax.get_xscale(), ax.get_xlabel()) == ("log", "center (deg/s)")
+    assert plot.distribution(RESULT, "sigma").get_xlabel() == "sigma"  # which is in log units
+
+
+def test_comparison_recovery_and_confusion():
+    rivals = {"_rising": models.NakaRushton("speed"), "bell": BELL}
+    scores = tfit.compare(rivals, SPEEDS, RATES)
+    points = plot.comparison(scores).collections[0].get_offsets()
+    np.testing.assert_allclose(points, scores.r2.T)
+    report = tfit.recovery(rivals, SPEEDS, noise=0.1, units=10, rng=0)
+    own = report.sel(model="bell", parameter="center")
+    ax = plot.recovery(report, "center")
+    np.testing.assert_allclose(ax.collections[0].get_offsets().T, [own.truth, own.estimate])
+    assert ax.get_xlabel() == "true center (deg/s)"
+    np.testing.assert_array_equal(plot.confusion(report).images[0].get_array(), report.confusion)
+
+
+def test_rdm_frames_and_learning_curves(rng):
+    responses = xr.DataArray(rng.normal(size=(9, 5, 20)), dims=["time", "stimulus", "unit"])
+    movie = tfit.rsa.rdm(responses.assign_coords(time=10 * np.arange(9)))
+    axes = plot.rdms(movie, frames=3)
+    assert [ax.get_title() for ax in axes] == ["time 0", "time 40", "time 80"]
+    np.testing.assert_allclose(axes[1].images[0].get_array()[0, 1:], movie[4, 0, 1:])
+    history = xr.DataArray(rng.random((2, 6)), {"epoch": range(1, 7)}, ["network", "epoch"])
+    np.testing.assert_array_equal(plot.learning(history).lines[1].get_ydata(), history[1])
