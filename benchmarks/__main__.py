@@ -13,7 +13,7 @@ from benchmarks.jobs import GROUPS
 from benchmarks.timing import RUNS, peak_bytes, timed
 
 SIZES = 50, 5000, 500_000
-LONG = 3  # seconds, beyond which a first call is as good as any
+LONG = 3  # seconds, beyond which a call is not repeated
 PEERS = "timing against_peers", "retinotopy against_scipy", "inference poisson", "training", "rdms"
 
 
@@ -24,7 +24,7 @@ def measure(group, name, count):
     before = peak_bytes()
     result, first = timed(call)
     memory = max(0, peak_bytes() - before - result.nbytes)
-    later = first if first > LONG else np.median([timed(call)[1] for _ in range(RUNS)])
+    later = np.nan if first > LONG else np.median([timed(call)[1] for _ in range(RUNS)])
     return first, later, float(result.r2.mean()) if hasattr(result, "r2") else np.nan, memory
 
 
@@ -36,8 +36,9 @@ def survey(count):
             # In a process of its own, a job finds nothing compiled and no memory in use.
             with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
                 first, later, r2, memory = pool.submit(measure, group, name, count).result()
-            yardstick = yardstick or later
-            times = f"{first:8.2f}{later:10.2f}{1e6 * later / count:9.1f}{later / yardstick:8.2f}"
+            usual = np.fmin(first, later)
+            yardstick = yardstick or usual
+            times = f"{first:8.2f}{later:10.2f}{1e6 * usual / count:9.1f}{usual / yardstick:8.2f}"
             print(f"{name:26}{times}{r2:8.3f}{memory / 1e6:7.0f}", flush=True)
         print()
 

@@ -15,6 +15,7 @@ extensions = [
     "numpydoc",
     "sphinx.ext.autodoc",
     "sphinx.ext.autosummary",
+    "sphinx_copybutton",
     "sphinx_gallery.gen_gallery",
 ]
 exclude_patterns = ["_build"]
@@ -23,6 +24,7 @@ myst_heading_anchors = 2
 autodoc_typehints = "none"
 autodoc_default_options = {"members": True}
 numpydoc_show_class_members = False
+copybutton_exclude = ".linenos, .gp, .go"  # prompts and output
 plot_formats = [("png", 110)]
 plot_html_show_formats = plot_html_show_source_link = False
 TUTORIALS = [
@@ -46,9 +48,10 @@ sphinx_gallery_conf = {
     "within_subsection_order": ExplicitOrder([f"{name}.py" for name in TUTORIALS]),
     "ignore_repr_types": r"matplotlib|numpy",
     "ignore_pattern": r"__\w+__\.py",
+    "remove_config_comments": True,
     "download_all_examples": False,
 }
 html_theme = "pydata_sphinx_theme"
 html_title = "tuningfit"
-html_theme_options = {"header_links_before_dropdown": 6}
+html_theme_options = {"header_links_before_dropdown": 6, "secondary_sidebar_items": []}
 html_sidebars = {"quickstart": [], "contributing": []}

@@ -15,6 +15,8 @@ import numpy as np
 
 import tuningfit as tfit
 
+# sphinx_gallery_thumbnail_number = 2
+
 # %%
 # Read the scans
 # --------------

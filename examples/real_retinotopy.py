@@ -10,6 +10,8 @@ import matplotlib.pyplot as plt
 
 import tuningfit as tfit
 
+# sphinx_gallery_thumbnail_number = 2
+
 # %%
 # The space holds one aperture per volume. Yours would be
 # ``tfit.spaces.VisualField(frames, width=degrees)``, with an array (volume, row, column).

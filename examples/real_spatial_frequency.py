@@ -48,7 +48,10 @@ for area, ax in zip(result.area.values, panels, strict=True):
     tfit.plot.distribution(inside.sel(area=area), "center", bins=12, ax=ax).set_title(area)
 
 # %%
-# Is a peak needed at all? These scores are on blocks of volumes that were held out.
+# The tuned model predicts held-out volumes better than a saturating one. That alone does not show
+# a peak, which is what `~tuningfit.classify` tests.
 
-rivals = {"monotonic": tfit.models.NakaRushton("frequency"), "tuned": model}
+rivals = {"saturating": tfit.models.NakaRushton("frequency"), "tuned": model}
 tfit.plot.comparison(tfit.compare(rivals, space, series, observation=bold))
+verdict = tfit.classify(space, series, observation=bold)
+print(tfit.summary(verdict[["label", "direction_frequency"]]))

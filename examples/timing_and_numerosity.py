@@ -11,6 +11,8 @@ import pandas as pd
 
 import tuningfit as tfit
 
+# sphinx_gallery_thumbnail_number = 3
+
 # %%
 # Event timing
 # ------------

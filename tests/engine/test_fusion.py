@@ -17,7 +17,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::tuningfit.FitWarning")
 SPECIAL = [0, 1, -1, 2, -3, 0.5, 1e-9, -1e-9, 1e-30, 1e4, -1e4, np.inf, -np.inf, np.nan]
 UNARY = "abs exp exp2 expm1 log log1p log2 log10 neg reciprocal relu rsqrt sigmoid sqrt tanh"
 UNARY += " deg2rad rad2deg sinh cosh floor"
-BINARY = "add sub mul div pow maximum minimum lt le gt ge eq ne logical_and hypot remainder"
+BINARY = "add sub mul div pow maximum minimum lt le gt ge eq ne logical_and logical_or hypot"
 DTYPES = [torch.float32, torch.float64]
 
 
@@ -48,9 +48,7 @@ def test_waves(function, dtype):
 def test_functions_of_two_values(name, dtype, rng):
     values = [0, 1, -1, 2, -3, 0.5, *rng.normal(0, 2, 20)] + [np.nan] * (name != "pow")
     pairs = torch.cartesian_prod(*[torch.tensor(values, dtype=dtype)] * 2)
-    assert_as_torch(
-        getattr(torch, name), *pairs.T, roundings=32, absolute=8 * (name == "remainder")
-    )
+    assert_as_torch(getattr(torch, name), *pairs.T, roundings=32)
 
 
 def test_softplus_and_its_slope():
@@ -157,7 +155,42 @@ def test_every_family(model, fit_both_ways, rng):
     assert fit_both_ways(model, space, rng.normal(signal, 0.03)) == (model is not cumulative)
 
 
-def test_one_kernel_serves_any_space_and_bounds(fit_both_ways, rng):
+AWKWARD = {
+    "remainder": lambda x, c, p: x % p,
+    "a step on a stimulus": lambda x, c, p: 1.0 * (torch.cos(torch.deg2rad(x * p * 225)) > 0),
+    "a sum of masks": lambda x, c, p: (x > c - 1) + (x > c - 2),
+    "complex": lambda x, c, p: (p + 1j * x).abs() * (1 + x * p * 1j).abs(),
+    "nan_to_num": lambda x, c, p: torch.nan_to_num(c / x, posinf=0.0),
+    "clamp": lambda x, c, p: torch.clamp(x, c - 1, c + 1),
+}
+
+
+@pytest.mark.parametrize("name", AWKWARD)
+def test_awkward_models_fit_alike(name, fit_both_ways, rng):
+    @models.define(c=models.Parameter(3, 7), p=models.Parameter(0.1, 1))
+    def bump(x, *, c, p):
+        return torch.exp(-((x - c) ** 2)) * (1 + AWKWARD[name](x, c, p))
+
+    space, model = tfit.spaces.Features(x=np.arange(1, 101) / 10), bump.fix(p=0.4)
+    truth = {"c": rng.uniform(4, 6, 10), "amplitude": 1}
+    responses = tfit.simulate(model, space, truth, noise=0.02, rng=0)
+    assert fit_both_ways(model, space, responses) == (name in ("nan_to_num", "clamp"))
+
+
+@pytest.mark.parametrize("mode", [torch.inference_mode, lambda: torch.autocast("cpu")])
+def test_all_of_the_engines_steps_compile_in_any_mode(mode, fit_both_ways, monkeypatch, rng):
+    monkeypatch.setattr(kernel, "_kernels", {})
+    responses = np.where(rng.random((20, len(SPACE))) < 0.1, np.nan, noisy(20, rng))
+    with mode():
+        for baseline in (-np.inf, -1):
+            fit_both_ways(MODEL.with_bounds(baseline=(baseline, None)), SPACE, responses)
+    steps = {getattr(key[0], "__name__", None) for key in kernel._kernels}
+    assert steps >= {"_damped_step", "_judged", "_invert", "_gain", "_gain_over_baseline"}
+    assert None not in kernel._kernels.values()
+
+
+def test_one_kernel_serves_any_space_and_bounds(fit_both_ways, monkeypatch, rng):
+    monkeypatch.setattr(kernel, "_kernels", {})
     for step, least in ((0.1, 0.01), (0.2, 0.3)):
         x = np.arange(0, 10, step)
         responses = rng.normal(np.exp(-((x - 4) ** 2)), 0.05, (20, len(x)))

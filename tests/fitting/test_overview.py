@@ -41,3 +41,14 @@ def test_a_summary_has_quartiles_or_one_units_estimates():
     one = RESULT.sel(unit="007")
     row = next(line for line in tfit.summary(one).splitlines() if line.startswith("center"))
     assert row.split()[1:3] == [f"{one.center:.4g}", f"{one.center_stderr:.4g}"]
+
+
+def test_the_median_of_angles_goes_the_short_way_round():
+    space = tfit.spaces.Features(x=tfit.spaces.Circular(np.arange(0, 360, 30), 360))
+    model, truth = (
+        tfit.models.VonMises("x"),
+        {"center": [350, 355, 1, 6, 9], "kappa": 2, "amplitude": 1},
+    )
+    result = tfit.fit(model, space, tfit.predict(model, space, truth))[["r2", "center"]]
+    assert tfit.summary(result).splitlines()[-1].split() == ["center", "355", "1", "6"]
+    assert set(tfit.table(result).parameter) == {"center"}

@@ -145,3 +145,16 @@ def test_a_narrow_peak_near_the_edge_is_not_smoothed_away(rng):
     number = np.array([1, 2, 3, 4, 5, 6, 7, 20])
     responses = rng.normal(np.exp(-2 * np.log(number / 2) ** 2), 0.1, (100, 8, 8))
     assert share(classify(Features(number=number), responses), "tuned") == 1
+
+
+def test_noise_that_the_bins_of_a_trial_share_is_not_tuning(rng):
+    trial, place = np.divmod(np.arange(20 * 24), 24)
+    heading = 15.0 * place
+    space = tfit.spaces.Features(heading=tfit.spaces.Circular(heading, 360))
+    slow = np.cos(np.radians(heading) - rng.uniform(0, 2 * np.pi, (400, 20))[:, trial])
+    noise = xr.DataArray(
+        rng.normal(slow, 0.5), {"trial": ("stimulus", trial)}, ["unit", "stimulus"]
+    )
+    assert (tfit.classify(space, noise.drop_vars("trial")).label == "tuned").mean() > 0.2
+    assert (tfit.classify(space, noise).label == "tuned").mean() < 0.05
+    assert (tfit.classify(space, noise + np.cos(np.radians(heading))).label == "tuned").mean() > 0.9

@@ -67,6 +67,48 @@ def test_times_that_cannot_be_right(onsets, options, message):
         io.read_spikes(SPIKES, TRIALS.assign(onset=onsets), "speed", **options)
 
 
+CLUSTERS = np.repeat([5, 2], [900, 300])
+FLAT = np.concatenate([SPIKES[5], SPIKES[2]])
+
+
+@pytest.mark.parametrize(
+    "spikes",
+    [
+        {"Unit": CLUSTERS, "Time": FLAT},
+        pd.Series(SPIKES),
+        {unit: times[None] for unit, times in SPIKES.items()} | {1: 3.0, 3: np.empty((0, 0))},
+    ],
+)
+def test_other_forms_of_spikes(spikes):
+    _, counts = io.read_spikes(spikes, TRIALS, "speed", stop="end")
+    np.testing.assert_array_equal(counts.sel(unit=[5, 2]), by_hand(TRIALS.onset, TRIALS.end)[:2])
+
+
+@pytest.mark.parametrize(
+    "spikes", [(FLAT, CLUSTERS), {"t": FLAT, "id": CLUSTERS}, np.c_[CLUSTERS, FLAT]]
+)
+def test_labels_are_not_taken_for_times(spikes):
+    with pytest.raises(ValueError, match="Give a spike table"):
+        io.read_spikes(spikes, TRIALS, "speed", stop="end")
+
+
+def test_sample_numbers_are_not_milliseconds():
+    trials = TRIALS.assign(onset=3e6 * TRIALS.onset, end=3e6 * TRIALS.end)
+    with pytest.raises(ValueError, match="look like sample numbers"):
+        io.read_spikes(np.round(3e6 * FLAT), trials, "speed", stop="end", time_unit="ms")
+
+
+def test_time_outside_pynapples_support_is_missing():
+    group = nap.TsGroup({5: nap.Ts(np.sort(SPIKES[5]))}).restrict(
+        nap.IntervalSet([0, 60], [30, 80])
+    )
+    trials = nap.IntervalSet(TRIALS.onset, TRIALS.end, metadata=TRIALS[["speed"]])
+    _, counts = io.read_spikes(group, trials, "speed", start="start", stop="end")
+    seen = (TRIALS.end <= 30) | ((TRIALS.onset >= 60) & (TRIALS.end <= 80))
+    expected = np.where(seen, by_hand(TRIALS.onset, TRIALS.end)[0], np.nan)
+    np.testing.assert_array_equal(counts[0], expected)
+
+
 def test_v1_counts_equal_the_derived_ones(data):
     from benchmarks.recordings import v1_direction
 
@@ -88,6 +130,7 @@ def nwb(tmp_path_factory):
         file.add_unit(id=unit, spike_times=np.sort(times), obs_intervals=periods, quality="good")
     place = SpatialSeries(name="place", data=PLACES, timestamps=TIMES, reference_frame="middle")
     file.create_processing_module("behavior", "tracking").add(Position(spatial_series=place))
+    file.add_invalid_time_interval(97.5, 98.0)
     path = tmp_path_factory.mktemp("nwb") / "session.nwb"
     with pynwb.NWBHDF5IO(path, "w") as target:
         target.write(file)
@@ -109,9 +152,10 @@ def test_nwb_time_series_are_pooled_by_trial_and_bin(nwb):
     inside = [t for t in SPIKES[5] if ((t >= TRIALS.onset) & (t < TRIALS.end)).any()]
     expected = np.histogram(PLACES[TIMES.searchsorted(inside) - 1, 0], edges)[0]
     np.testing.assert_array_equal(counts.sel(unit=5).groupby("x").sum(), expected)
-    np.testing.assert_allclose(counts.exposure.groupby("trial").sum(), TRIALS.end - TRIALS.onset)
+    np.testing.assert_allclose(counts.exposure[0].groupby("trial").sum(), TRIALS.end - TRIALS.onset)
+    assert counts.sel(unit=2).where(counts.trial > 17).isnull().all()
     space, whole = io.read_nwb(nwb, ["place/x", "place/y"], bins=4, intervals=None)
-    assert whole.exposure.sum() == pytest.approx(TIMES[-1])
+    assert whole.exposure[0].sum() == pytest.approx(TIMES[-1] - 0.5, abs=0.11)
     assert len(np.unique(space["place/y"])) == 4
 
 
@@ -120,8 +164,10 @@ def test_nwb_time_series_are_pooled_by_trial_and_bin(nwb):
     [
         ("contrast", {}, "no single column 'contrast'.*speed"),
         ("place/x", {}, "Give bins="),
+        ("place/x", {"bins": [50, 60, 70]}, "outside its bins"),
+        ("place/x", {"bins": 5, "cycles": {"x": 20}}, "cycles has"),
         ("pupil", {"bins": 5}, "behavior/Position/place/x"),
-        ("speed", {"intervals": "stimuli"}, r"Choose from \['trials'\]"),
+        ("speed", {"intervals": "stimuli"}, "Choose from .*'trials'"),
     ],
 )
 def test_nwb_errors_say_what_there_is(features, options, message, nwb):
@@ -165,6 +211,10 @@ def test_pynapple_curves_become_counts_and_seconds(return_counts, fs):
     rates = nap.compute_tuning_curves(group, places, **how).sel(x=counts.x, y=counts.y)
     np.testing.assert_allclose(counts / counts.exposure, rates)
     assert counts.sum("stimulus").values.tolist() == [300, 900]
+    _, masked = io.from_pynapple(curves.where(curves.unit == 5).astype("f4"))
+    np.testing.assert_array_equal(masked.sel(unit=5), counts.sel(unit=5))
+    with pytest.raises(ValueError, match="say kind="):
+        io.from_pynapple(curves.copy(data=np.sqrt(curves.values)))
     assert space["x"].min() > -15  # bins that were never visited are not zeros
     _, by_trial = io.read_spikes(
         group, TRIALS.assign(onset=TRIALS.onset * scale), "speed", window=(0, scale)

@@ -13,7 +13,9 @@ SAVINGS = {
     "as it is": lambda text: text,
     "tabs": lambda text: text.replace(",", "\t"),
     "decimal commas": lambda text: text.replace(",", ";").replace(".", ","),
-    "title and empty rows": lambda text: "Speed tuning, day 2\n\n" + text.replace("\n", "\n,,\n"),
+    "title and empty rows": lambda text: (
+        "# cell speed tuning; day 2\n\n" + text.replace("\n", "\n,,\n")
+    ),
     "capitals": lambda text: text.replace("speed", "Speed ").replace("rate", "RATE"),
     "Windows": lambda text: "\ufeff" + text.replace("\n", "\r\n"),
 }
@@ -48,7 +50,7 @@ def test_a_shuffled_long_table_keeps_every_observation(rng):
 
 
 def test_labels_stay_as_written(saved):
-    for labels, expected in [("7 007", ["7", "007"]), ("10 9", [10, 9]), ("NA =1", ["NA", "=1"])]:
+    for labels, expected in [("7 007", ["7", "007"]), ("10 9.0", [10, 9]), ("NA =1", ["NA", "=1"])]:
         rows = "".join(f"{label},1,2\n" for label in labels.split())
         _, rates = io.read_trials(saved("cell,x,y\n" + rows), "x", "y", unit="cell")
         assert rates.unit.values.tolist() == expected
@@ -86,7 +88,20 @@ def test_counts_carry_their_exposure(rng):
     assert result.amplitude.item() == pytest.approx(40, rel=0.1)
     with pytest.raises(ValueError, match="unequal exposures"):
         tfit.fit(model, space, counts)
-    assert tfit.fit(model, space, counts / counts.exposure).amplitude == pytest.approx(40, rel=0.1)
+    rates = counts / counts.exposure
+    with pytest.raises(ValueError, match="look like rates"):
+        tfit.fit(model, space, rates, likelihood="poisson")
+    with pytest.raises(ValueError, match="look like rates"):  # although these are whole
+        tfit.fit(model, space, 2 * counts.assign_coords(exposure=0.5), likelihood="poisson")
+    amplitude = tfit.fit(model, space, rates.drop_vars("exposure")).amplitude.item()
+    assert amplitude == pytest.approx(40, rel=0.1)
+
+
+def test_a_units_own_columns_go_along_units():
+    table = {"day": [1, 1, 2, 2], "unit": 7, "area": list("aabb"), "x": [1, 2, 1, 2], "y": range(4)}
+    _, rates = io.read_trials(table, "x", "y", unit=["day", "unit"], keep="area")
+    assert rates.values.tolist() == [[0, 1], [2, 3]]
+    assert rates.sel(day=2, unit_id=7).area == "b"
 
 
 @pytest.mark.parametrize(

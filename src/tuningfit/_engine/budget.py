@@ -14,6 +14,7 @@ _BYTES_PER_ELEMENT = 64
 _HEADROOM = {"cpu": 2, "cuda": 1}  # a CPU's allocator keeps freed memory
 _STIMULI_A_STEP = 200  # that cost as much to evaluate as a step costs to solve
 _LEAST_COMPILED = 2 * 10**6
+_COMPILING_BUDGET = 200 * 10**6  # whose headroom holds the 50 MB that LLVM takes
 
 
 @dataclass(frozen=True)
@@ -58,9 +59,10 @@ def plan(
     return Plan(units, max(64, units), elements)
 
 
-def repays_compiling(units: int, stimuli: int, device: torch.device) -> bool:
+def repays_compiling(units: int, stimuli: int, device: torch.device, budget: int | None) -> bool:
     """Tell whether a job gains more from compiled kernels than the second they may take to make."""
-    return device.type == "cpu" and units * (stimuli + _STIMULI_A_STEP) >= _LEAST_COMPILED
+    roomy = (budget or _CPU_BUDGET) >= _COMPILING_BUDGET
+    return device.type == "cpu" and roomy and units * (stimuli + _STIMULI_A_STEP) >= _LEAST_COMPILED
 
 
 def cached(elements: int, device: torch.device) -> int:

@@ -19,7 +19,7 @@ def fused_evaluation(
 ) -> tuple[Tensor, Tensor] | None:
     """Return what `Objective.evaluate` does, or None if the model cannot be compiled."""
     curve, targets, box = objective.curve, objective.targets, objective.box.select(units)
-    if curve.tape is None:
+    if curve.tape is None or not curve.tape.compilable:
         return None
     own = take(units, objective.linear_lower, objective.linear_upper, targets.level)
     table, rows, weights = curve.constants, [targets.values], targets.weights

@@ -19,6 +19,7 @@ from tuningfit._engine.tape import Tape
 aten = torch.ops.aten
 _ALIASES = {aten.detach, aten.alias, aten.expand, aten.view, aten.clone}
 _SHAPE_ONLY = {aten.ones_like, aten.zeros_like, aten.full_like, aten.new_zeros, aten.new_ones}
+_STEPS = {aten.lt, aten.le, aten.gt, aten.ge, aten.eq, aten.ne, aten.sign, aten.sgn, aten.floor}
 _UNTAGGED_POINTWISE = {aten._to_copy, aten.masked_fill, aten.softplus_backward}
 
 
@@ -27,9 +28,11 @@ class Recorder(TorchDispatchMode):
 
     def __init__(self, parameters: Sequence[Tensor]) -> None:
         super().__init__()
-        self.pointwise = True
+        self.pointwise = self._compilable = True
         self._program = Program(len(parameters))
         self._terms = {id(p): Term(scale=Slot(i, wide=False)) for i, p in enumerate(parameters)}
+        self._exact = {id(p) for p in parameters}
+        self._moving = {id(p) for p in parameters if p.requires_grad}
         self._alive = list(parameters)  # an id is unique only while its tensor lives
 
     @classmethod
@@ -38,7 +41,7 @@ class Recorder(TorchDispatchMode):
 
     def tape(self, outputs: Sequence[Tensor]) -> Tape:
         values = [self._program.value(self._term(output)) for output in outputs]
-        return Tape(self._program.steps, values)
+        return Tape(self._program.steps, values, self._compilable)
 
     def __torch_dispatch__(
         self, operation: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
@@ -60,6 +63,7 @@ class Recorder(TorchDispatchMode):
         if not torch.is_tensor(result) or result.shape != self._alive[0].shape:
             self.pointwise = False
             return result
+        self._compilable &= self._compiles_alike(family, args, result)
         if family in _ALIASES:
             term = terms[0]
         elif torch.Tag.pointwise in operation.tags or family in _UNTAGGED_POINTWISE:
@@ -71,6 +75,18 @@ class Recorder(TorchDispatchMode):
         self._terms[id(result)] = term
         self._alive.append(result)
         return result
+
+    def _compiles_alike(self, family: Any, args: Sequence[Any], result: Tensor) -> bool:
+        """Compiled code has only real numbers, and rounds them in its own way."""
+        given = [id(value) for value in args if id(value) in self._terms]
+        if not self._moving.isdisjoint(given):
+            self._moving.add(id(result))
+        elif family in _STEPS and not {*given} <= self._exact:
+            return False  # fixed parameters often put a stimulus on the very edge of a step
+        if family in _ALIASES and {*given} <= self._exact:
+            self._exact.add(id(result))
+        unreal = any(torch.is_tensor(value) and value.is_complex() for value in (*args, result))
+        return not (unreal or (result.dtype == torch.bool and family is aten.add))
 
     def _term(self, tensor: Tensor) -> Term:
         if id(tensor) in self._terms:

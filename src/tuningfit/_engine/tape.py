@@ -16,7 +16,10 @@ class Tape:
     same ``signature`` differ only in their ``constants``, which are what the stimuli determine.
     """
 
-    def __init__(self, steps: Sequence[Step], outputs: Sequence[Slot | Tensor | float]) -> None:
+    def __init__(
+        self, steps: Sequence[Step], outputs: Sequence[Slot | Tensor | float], compilable: bool
+    ) -> None:
+        self.compilable = compilable
         self.constants: list[Tensor] = []
         steps = [step._replace(arguments=self._slotted(step.arguments)) for step in steps]
         self.outputs = outputs = self._slotted(outputs)

@@ -58,8 +58,9 @@ class Fitter:
         box = self.box if model is self.neural else self.box.part(rows)
         example = (box.lower + box.upper)[:, 0] / 2
         curve, self.stimulus = pooled_curve(self.neural, space, example, box.free, blanks=series)
+        self._budget = parse_memory(options.max_memory)
         sizes = plan(
-            parse_memory(options.max_memory),
+            self._budget,
             self.device,
             measurements.observations,
             curve.stimuli,
@@ -111,14 +112,15 @@ class Fitter:
     ) -> Estimates:
         """Fit under the bounds of the units in ``batch``. ``how`` has fields of `Strategy`."""
         units = max(self.measurements.units.size, len(batch))  # a bootstrap repeats them
-        fused = repays_compiling(units, self.problem.curve.stimuli, self.device)
+        fused = repays_compiling(units, self.problem.curve.stimuli, self.device, self._budget)
         strategy = replace(self._strategy, fused=fused and self.options.refine == "batched", **how)
         if seeds is None and self.simpler:
             strategy, seeds = (
                 replace(strategy, race=True),
                 self._nested_seeds(self.simpler, observations, batch),
             )
-        return self._estimate(self.problem, observations, batch, strategy, seeds)
+        with torch.autocast(observations.values.device.type, enabled=False):
+            return self._estimate(self.problem, observations, batch, strategy, seeds)
 
     @torch.no_grad()
     def predict(self, values: Tensor) -> Tensor:

@@ -10,6 +10,7 @@ import torch
 import xarray as xr
 from torch import Tensor
 
+from tuningfit._counts import own_exposure
 from tuningfit.fitting.options import require_choice
 from tuningfit.fitting.responses import (
     REPEAT,
@@ -29,7 +30,6 @@ from tuningfit.observation import TIME, Observation
 from tuningfit.spaces import Space
 
 Likelihood = Literal["gaussian", "poisson"]
-_EVEN = 1.02  # exposures within this ratio differ only as a screen's frames do
 
 
 def require_likelihood(likelihood: str, exposure: Any, observation: object) -> None:
@@ -40,22 +40,6 @@ def require_likelihood(likelihood: str, exposure: Any, observation: object) -> N
         raise TypeError(f"observation must be such as fmri.Bold(t_r=2.0), not {observation!r}.")
     if observation is not None and likelihood != "gaussian":
         raise ValueError("Time series under an observation take only likelihood='gaussian'.")
-
-
-def _own_exposure(responses: Any, likelihood: str) -> xr.DataArray | None:
-    """Return the exposure that counts carry as a coordinate, as those from `io` do."""
-    if not isinstance(responses, xr.DataArray) or "exposure" not in responses.coords:
-        return None
-    exposure = responses["exposure"].reset_coords(drop=True)
-    if likelihood == "poisson":
-        return exposure
-    uneven = exposure.max() > _EVEN * exposure.min()
-    if uneven and responses.chunks is None and not (responses % 1 > 0).any():
-        raise ValueError(
-            "These are counts over unequal exposures. Use likelihood='poisson', or give the rates: "
-            "(counts / counts.exposure).drop_vars('exposure')."
-        )
-    return None
 
 
 def _along_stimuli(values: Any) -> Any:
@@ -80,7 +64,7 @@ class Measurements:
         estimates: Sequence[float] = (),
     ) -> None:
         if exposure is None:
-            exposure = _own_exposure(responses, likelihood)
+            exposure = own_exposure(responses, likelihood)
         weights, exposure = loaded(weights), loaded(exposure)
         self._given: tuple[Any, ...] = responses, likelihood, weights, exposure, observation
         require_likelihood(likelihood, exposure, observation)

@@ -33,6 +33,7 @@ def table(result: xr.Dataset) -> pd.DataFrame:
         ``estimate``, ``stderr``, any ``low`` and ``high``, whether it is ``at_bound`` or
         ``unidentified``, and the unit's ``r2`` and ``status``. Other results keep their variables.
     """
+    result = _computed(result)
     wide = _wide(result)
     names = _estimated(result)
     if not names:
@@ -69,6 +70,7 @@ def summary(result: xr.Dataset) -> str:
         What was fitted, the count of each status or label, and the quartiles of each number. For
         one unit it has the estimates themselves.
     """
+    result = _computed(result)
     wide, about = _wide(result), provenance(result)
     title = about.get("model") or ", ".join(about.get("models", ()))
     lines = [" on ".join(filter(None, [title, about.get("space")]))]
@@ -80,22 +82,27 @@ def summary(result: xr.Dataset) -> str:
     for name, variable in result.data_vars.items():
         if name in _FLAGS or str(name).rpartition("_")[2] in _BESIDE:
             continue
-        if variable.dtype.kind not in "biuf":
-            lines.append(f"{name}: {_tally(variable)}")
-            continue
         split = [dim for dim in leading if dim in variable.dims]
         for place in np.ndindex(*(variable.sizes[dim] for dim in split)):
             part = variable.isel(dict(zip(split, place, strict=True)))
             label = " ".join([str(name), *(str(part[dim].item()) for dim in split)])
-            rows[label] = _spread(part.values, str(name), wide)
+            if variable.dtype.kind in "biuf":
+                cycle = about.get("wrapping", {}).get(name)
+                rows[label] = _spread(part.values, str(name), wide, cycle)
+            else:
+                lines.append(f"{label}: {_tally(part)}")
     numbers = pd.DataFrame(rows.values(), list(rows)).dropna(how="all")
     text = numbers.to_string(float_format="{:.4g}".format, na_rep="") if len(numbers) else ""
     return "\n".join(filter(None, [*lines, text]))
 
 
-def _wide(result: xr.Dataset) -> pd.DataFrame:
+def _computed(result: xr.Dataset) -> xr.Dataset:
     if not isinstance(result, xr.Dataset):
         raise TypeError(f"This takes a result, which is a Dataset, not {type(result).__name__}.")
+    return result.compute()  # once, or a lazy one would be fitted again for each variable
+
+
+def _wide(result: xr.Dataset) -> pd.DataFrame:
     if not result.dims:
         return result.expand_dims("row").to_dataframe().reset_index(drop=True)
     wide = result.to_dataframe()
@@ -104,29 +111,41 @@ def _wide(result: xr.Dataset) -> pd.DataFrame:
 
 
 def _estimated(result: xr.Dataset) -> list[str]:
-    """Return a fit's parameters and derived values, which come before its r2."""
-    names = [str(name) for name in result.data_vars]
-    if "r2" in names and "model" in provenance(result) and names[0] != "r2":
-        others = {*_FLAGS, "status", *(f"{name}_{end}" for name in names for end in _BESIDE)}
-        return [name for name in names[: names.index("r2")] if name not in others]
-    return [name for name in names if f"{name}_stderr" in names]
+    """Return those of a fit's parameters and derived values that it still has."""
+    about = provenance(result)
+    known = {*about.get("bounds", ()), *about.get("derived", ())}
+    return [str(name) for name in result.data_vars if name in known]
 
 
 def _tally(texts: xr.DataArray) -> str:
-    counts = pd.Series(texts.values.ravel()).replace("", None).value_counts()
+    counts = (
+        pd.Series(texts.values.ravel()).fillna("masked").value_counts().drop("", errors="ignore")
+    )
     listed = [f"{count:,} {text}" for text, count in counts.head(_MOST_KINDS).items()]
     return ", ".join(listed + ["..."] * (len(counts) > _MOST_KINDS)) or "none"
 
 
-def _spread(values: np.ndarray, name: str, wide: pd.DataFrame) -> dict[str, Any]:
+def _spread(
+    values: np.ndarray, name: str, wide: pd.DataFrame, cycle: float | None
+) -> dict[str, Any]:
     if values.size == 1:
         beside = {end: wide[f"{name}_{end}"].iloc[0] for end in _BESIDE if f"{name}_{end}" in wide}
         found = {"value": values.item(), **beside}
     else:
-        finite = pd.Series(values[np.isfinite(values)], dtype=float)
-        found = dict(zip(("25%", "median", "75%"), finite.quantile([0.25, 0.5, 0.75]), strict=True))
+        found = dict(zip(("25%", "median", "75%"), _quartiles(values, cycle), strict=True))
     for flag in _FLAGS:
         if f"{name}_stderr" in wide and flag in wide:
             lists = wide[flag].value_counts()
             found[flag] = sum(count for text, count in lists.items() if name in str(text).split())
     return found
+
+
+def _quartiles(values: np.ndarray, cycle: float | None) -> np.ndarray:
+    """A cycle is cut opposite the values' mean, so that 355 and 5 degrees have the median 0."""
+    values = values[np.isfinite(values)].astype(float)
+    if not len(values):
+        return np.full(3, np.nan)
+    if not cycle:
+        return np.quantile(values, [0.25, 0.5, 0.75])
+    cut = np.angle(np.exp(2j * np.pi * values / cycle).sum()) * cycle / (2 * np.pi) - cycle / 2
+    return (_quartiles((values - cut) % cycle, None) + cut) % cycle

@@ -70,6 +70,7 @@ def describe_fit(fitter: Fitter) -> dict[str, Any]:
         "model": model.name,
         "features": model.features,
         "cycles": [space.cycle(name) for name in model.features],
+        "derived": list(model.derived),
         "units": space.units,
         "wrapping": {name: cycle for name, cycle in fitter.bounds.cycles().items() if cycle},
         "settings": model.settings_in(space),

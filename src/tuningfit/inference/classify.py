@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 import xarray as xr
 
@@ -13,6 +14,7 @@ from tuningfit._engine.targets import Observations, Status, summarise
 from tuningfit.fitting.dispatch import dispatch
 from tuningfit.fitting.measurements import Likelihood, Measurements
 from tuningfit.fitting.options import parse_memory, require_share, resolve_device
+from tuningfit.fitting.responses import STIMULUS
 from tuningfit.fitting.stimuli import distinct_stimuli, feature_values, require_space
 from tuningfit.fitting.work import Columns, Work
 from tuningfit.inference.folds import mostly_repeated
@@ -28,6 +30,7 @@ _HINT = 0.2  # a reversal with a lower p-value than this keeps a unit from being
 _SPANNED = 0.6
 _COPIES = 24  # of a batch's observations
 _MOST_ELEMENTS = 2**19  # per batch, to stay in cache
+_LEAST_TRIALS = 4  # two in each half
 
 
 def classify(
@@ -97,7 +100,7 @@ def _prepare(
     reversals = Reversals(distinct, [space.cycle(name) for name in names], device)
     provenance = {"features": names, "space": repr(space), **settings}
     split: Callable[[Observations], Split] = partial(
-        split_repeats, stimulus=stimulus, stimuli=stimuli
+        split_repeats, stimulus=stimulus, stimuli=stimuli, trial=_trials(measurements, device)
     )
     if scan:
         glms, provenance[DELAY] = design_glms(measurements, scan, stimulus)
@@ -117,6 +120,16 @@ def _prepare(
     blank = evidence._asdict() | {"status": np.empty(0, int)}
     finish = partial(_verdict, reversals.ways, names, **settings)
     return Work(size, blank, columns, provenance, {"way": range(ways)}, finish, settings["fdr"])
+
+
+def _trials(measurements: Measurements, device: torch.device) -> torch.Tensor | None:
+    """Number each presentation's trial, if a coordinate says that trials hold several."""
+    labels = measurements.data.coords.get("trial")
+    if labels is None or labels.dims != (STIMULUS,):
+        return None
+    codes, distinct = pd.factorize(labels.values, use_na_sentinel=False)
+    several = _LEAST_TRIALS <= len(distinct) < len(codes) and measurements.shape[0] == 1
+    return torch.tensor(codes, device=device) if several else None
 
 
 def _feature_names(space: Space, features: str | Sequence[str] | None) -> list[str]:

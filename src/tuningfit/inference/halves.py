@@ -10,8 +10,13 @@ from tuningfit.inference.reversals import MOST_Z, Split
 _LEAST_NOISE = 1e-5  # as a share of the responses' spread, to stay clear of rounding
 
 
-def split_repeats(observations: Observations, stimulus: Tensor, stimuli: int) -> Split:
-    """Alternate the observations that a unit has of each stimulus between the halves."""
+def split_repeats(
+    observations: Observations, stimulus: Tensor, stimuli: int, trial: Tensor | None = None
+) -> Split:
+    """Alternate the observations that a unit has of each stimulus between the halves.
+
+    Presentations in one ``trial`` may share noise, so it is then the trials that alternate.
+    """
     from scipy.special import fdtrc
 
     values, weights = observations.filled()
@@ -21,7 +26,7 @@ def split_repeats(observations: Observations, stimulus: Tensor, stimuli: int) ->
     values /= values.abs().amax((1, 2), keepdim=True)
     values, weights = values.nan_to_num_(0.0), weights.nan_to_num_(0.0)
 
-    odd = _count_repeats(weights.sign(), stimulus) % 2
+    odd = (_count_repeats(weights.sign(), stimulus) if trial is None else trial) % 2
     parts = [pool(values, weights * half, stimulus, stimuli)[:2] for half in (odd, 1 - odd)]
     means, precision = (torch.stack(part).mT.contiguous() for part in zip(*parts, strict=True))
     precision *= precision.amin(0).sign()
@@ -40,12 +45,41 @@ def split_repeats(observations: Observations, stimulus: Tensor, stimuli: int) ->
         t = estimate / (size * pooled.clamp(min=_LEAST_NOISE**2)).sqrt()
         local_t = estimate / ((shares * local).sum(1) + size * _LEAST_NOISE**2).sqrt()
         even, uneven = z_score(t, freedom.sum(0)), z_score(local_t, local_freedom)
-        return np.stack([np.where(abs(even) < abs(uneven), even, uneven), even, t.cpu().numpy()])
+        if trial is not None:
+            own = weights * (1 - odd if half else odd)
+            error, trials = _error_by_trial(contrasts, values, own, stimulus, trial)
+            even = _doubtful(even, z_score(estimate / error.clamp(min=_LEAST_NOISE), trials))
+        return np.stack([_doubtful(even, uneven), even, t.cpu().numpy()])
 
     between = totals.sign().sum(1) - 1
     ratio = (overall.square() * totals).sum(1) / between / pooled.clamp(min=_LEAST_NOISE**2)
     uneven = fdtrc(*(part.cpu().numpy() for part in (between, freedom.sum(0), ratio)))
-    return Split(means, precision, pooled, uneven, test)
+    return Split(means, precision, pooled, uneven if trial is None else np.nan * uneven, test)
+
+
+def _doubtful(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    return np.where(abs(first) < abs(second), first, second)
+
+
+def _error_by_trial(
+    contrasts: Tensor, values: Tensor, weights: Tensor, stimulus: Tensor, trial: Tensor
+) -> tuple[Tensor, Tensor]:
+    """Return contrasts' standard errors from how whole trials sway them, and their freedom."""
+    means, totals, _ = pool(values, weights, stimulus, contrasts.shape[1])
+    shares = (weights / totals[:, None, stimulus]).nan_to_num_(0.0)
+    # A residual is too small by its own share in the mean.
+    pulls = (shares * (values - means[:, None, stimulus]) / (1 - shares).sqrt()).nan_to_num_(
+        0, 0, 0
+    )
+    trials, errors, freedoms = int(trial.max()) + 1, [], []
+    for contrast in contrasts.mT:
+        factors = contrast[:, None, stimulus]
+        errors.append(by_stimulus(factors * pulls, trial, trials).norm(dim=1))
+        sizes = by_stimulus(
+            factors**2 * shares / totals[:, None, stimulus].clamp(min=1e-300), trial, trials
+        )
+        freedoms.append(sizes.sum(1) ** 2 / sizes.square().sum(1) - 1)
+    return torch.stack(errors), torch.stack(freedoms)
 
 
 def _count_repeats(seen: Tensor, stimulus: Tensor) -> Tensor:

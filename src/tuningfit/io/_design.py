@@ -2,14 +2,14 @@
 
 import difflib
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from tuningfit.io._tables import as_numbers, as_table
+from tuningfit.io._tables import MISSING, as_numbers, as_table
 from tuningfit.spaces import Circular, Features, Space
 
 Names = str | Iterable[str] | Mapping[str, str]
@@ -29,6 +29,7 @@ class Table:
     """A user's table, whose columns are found in either letter case."""
 
     def __init__(self, source: Any, what: str, needed: Iterable[str | None]) -> None:
+        source = source.as_dataframe() if hasattr(source, "as_dataframe") else source  # pynapple's
         if isinstance(source, pd.DataFrame) and {*source.index.names}.isdisjoint([None, *source]):
             source = source.reset_index()
         required = [name.lower() for name in needed if name is not None]
@@ -37,9 +38,9 @@ class Table:
             raise ValueError(f"There are no rows in {self.name}.")
 
     def column(self, name: str) -> pd.Series:
-        found = [c for c in self.cells if c == name] or [
-            c for c in self.cells if c.lower() == name.strip().lower()
-        ]
+        if name in self.cells:
+            return self.cells[name]
+        found = [c for c in self.cells if c.lower() == name.strip().lower()]
         if len(found) != 1:
             nearest = difflib.get_close_matches(name, list(self.cells), n=12, cutoff=0)
             raise ValueError(
@@ -56,26 +57,25 @@ class Table:
         if column.index.name != "line":
             return column
         codes, texts = pd.factorize(column)  # there are far fewer of these to look at
-        whole = texts.str.fullmatch(r"-?(0|[1-9]\d{0,17})").all()
-        labels = texts.astype(int) if whole else texts.where(~texts.str.lower().isin(["", "n/a"]))
+        missing = texts.str.lower().isin(MISSING)
+        if texts[~missing].str.fullmatch(r"-?(0|[1-9]\d{0,14})([.,]0+)?").all():
+            labels = texts.str.replace(",", ".").where(~missing).astype(float)
+            labels = labels if missing.any() else labels.astype(int)
+        else:  # among names, NA can be one
+            labels = texts.where(~texts.str.lower().isin(["", "n/a"]))
         return pd.Series(labels[codes], column.index, name=column.name)
 
 
 class Design:
-    """``rows`` has the features and the kept columns. Rows without features leave the table."""
+    """``rows`` has the features and the kept columns. Rows without features leave ``table`` too."""
 
     def __init__(
         self, table: Table, features: Names, cycles: Mapping[str, float] | None, keep: Names | None
     ) -> None:
         self.features, self.cycles = renaming(features), dict(cycles or {})
         kept = renaming(keep)
-        if not self.features:
-            raise ValueError("Name at least one column as a feature, as in features='speed'.")
-        for name in (*self.features, *kept):
-            if name in _RESERVED:
-                raise ValueError(f"{name!r} has its own meaning. Rename it: {{'name': {name!r}}}.")
-        if unknown := [name for name in self.cycles if name not in self.features]:
-            raise ValueError(f"cycles has {unknown}, but the features are {list(self.features)}.")
+        require_names(self.features, self.cycles)
+        require_names(kept or self.features, {})
         values = pd.DataFrame({name: table.numbers(c) for name, c in self.features.items()})
         blank = values.isna().any(axis=1)
         if blank.all():
@@ -92,6 +92,17 @@ class Design:
 
     def space(self) -> Space:
         return feature_space({name: self.rows[name] for name in self.features}, self.cycles)
+
+
+def require_names(
+    names: Collection[str], cycles: Mapping[str, float], also_reserved: Iterable[str] = ()
+) -> None:
+    if not names:
+        raise ValueError("Name at least one feature, as in features='speed'.")
+    for name in {*names} & {*_RESERVED, *also_reserved}:
+        raise ValueError(f"{name!r} has its own meaning. Rename it: {{'name': {name!r}}}.")
+    if unknown := [name for name in cycles if name not in names]:
+        raise ValueError(f"cycles has {unknown}, but the features are {list(names)}.")
 
 
 def feature_space(features: Mapping[str, Any], cycles: Mapping[str, float]) -> Space:

@@ -1,6 +1,7 @@
 """Sorted units in NWB files, by trial or by a behavioural time series."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -9,9 +10,10 @@ import pandas as pd
 import xarray as xr
 
 from tuningfit._extras import require
-from tuningfit.io._access import PathLike, reading
+from tuningfit.io._access import reading
 from tuningfit.io._behaviour import binned
 from tuningfit.io._design import Design, Names, Table, renaming
+from tuningfit.io._periods import outside
 from tuningfit.io._spikes import Window, counted, windows
 from tuningfit.io._trains import TimeUnit, Trains
 from tuningfit.spaces import Space
@@ -40,7 +42,7 @@ def read_nwb(
         Columns of the intervals table or, with ``bins``, time series by name or by path. The axes
         of a spatial series are such as ``"position/x"``. A mapping renames them.
     intervals : str or None
-        The table of trials. With ``bins``, None takes the whole recording, in 10 blocks.
+        The table of trials. With ``bins``, None takes the whole recording, in 20 blocks.
     start, stop : str
         Its columns between which to count.
     window : (float, float), optional
@@ -57,43 +59,43 @@ def read_nwb(
     space : Features
         An entry per trial or, with ``bins``, for each bin that each trial visits.
     counts : xarray.DataArray
-        As from `read_spikes`, and NaN outside a unit's ``obs_intervals``. Units are labelled by
+        As from `read_spikes`, and NaN outside a unit's ``obs_intervals``
+        and in ``invalid_times``. Units are labelled by
         their ids, or by their rows if ids repeat. The units table's columns are coordinates.
     """
     pynwb = require("pynwb")
-    if not isinstance(file, pynwb.NWBFile):
-        with _opened(pynwb, file) as source:
-            with reading(file, "an NWB file", TypeError, KeyError):
-                contents = source.read()
-            how = {"intervals": intervals, "start": start, "stop": stop, "window": window}
-            rest = {"bins": bins, "time_unit": time_unit, "cycles": cycles, "keep": keep}
-            return read_nwb(contents, features, **how, **rest)  # type: ignore[arg-type]
     if bins is not None and keep is not None:
         raise ValueError("With bins there is no keep: the coordinate 'trial' has the table's row.")
-    trains, series = _trains(file, time_unit), _series(pynwb, file)
     wanted, limits = renaming(features), (start, None if window is not None else stop, window)
-    if bins is None:
-        table = _intervals(file, intervals)
-        if continuous := [c for c in wanted.values() if c in series and c not in table.cells]:
-            raise ValueError(f"{continuous[0]!r} is a time series. Give bins=, such as bins=20.")
-        design = Design(table, features, cycles, keep)
-        space, counts = counted(trains, design, *windows(table, trains, *limits))
-    else:
-        samples = {name: _samples(series, path) for name, path in wanted.items()}
-        trials = (
-            None if intervals is None else windows(_intervals(file, intervals), trains, *limits)
-        )
-        space, counts = binned(trains, samples, trials, bins, cycles or {})
-    about = _plain_columns(file.units).assign(id=file.units.id[:])
-    free = [name for name in about if name not in (*counts.coords, *counts.dims, "repeat")]
-    return space, counts.assign_coords({f"unit_{n}": ("unit", np.asarray(about[n])) for n in free})
+    with _opened(pynwb, file) as nwb:
+        trains, series = _trains(nwb, time_unit), _series(pynwb, nwb)
+        about = _plain_columns(nwb.units).assign(id=nwb.units.id[:])
+        if bins is None:
+            table = _intervals(nwb, intervals)
+            if continuous := [c for c in wanted.values() if c in series and c not in table.cells]:
+                raise ValueError(f"{continuous[0]!r} is a time series. Give bins=, such as 20.")
+            design = Design(table, features, cycles, keep)
+            space, counts = counted(trains, design, *windows(table, trains, *limits))
+        else:
+            samples = {name: _samples(series, path) for name, path in wanted.items()}
+            trials = windows(_intervals(nwb, intervals), trains, *limits) if intervals else None
+            space, counts = binned(trains, samples, trials, bins, cycles or {})
+            units = {name: series[path][0][1].unit for name, path in wanted.items()}
+            space = space.with_units(**units | space.units)
+    return space, counts.assign_coords({f"unit_{n}": ("unit", np.asarray(about[n])) for n in about})
 
 
-def _opened(pynwb: Any, path: PathLike) -> Any:
-    path = Path(path).expanduser()
+@contextmanager
+def _opened(pynwb: Any, file: Any) -> Iterator[Any]:
+    if isinstance(file, pynwb.NWBFile):
+        yield file
+        return
+    path = Path(file).expanduser()
     path.stat()  # so that a missing file is called missing
-    with reading(path, "an NWB file", TypeError, KeyError):
-        return pynwb.NWBHDF5IO(path, "r")
+    with ExitStack() as stack:
+        with reading(path, "an NWB file", TypeError, KeyError):
+            contents = stack.enter_context(pynwb.NWBHDF5IO(path, "r")).read()
+        yield contents
 
 
 def _trains(file: Any, time_unit: TimeUnit) -> Trains:
@@ -103,9 +105,11 @@ def _trains(file: Any, time_unit: TimeUnit) -> Trains:
     ids, rows = list(units.id[:]), range(len(units))
     observed = None
     if "obs_intervals" in units.colnames:
-        observed = [np.asarray(units["obs_intervals"][row], float) for row in rows]
+        observed = [np.reshape(units["obs_intervals"][row], (-1, 2)) for row in rows]
     labels = ids if len(set(ids)) == len(ids) else list(rows)
-    return Trains(labels, [units["spike_times"][row] for row in rows], time_unit, observed)
+    bad, times = file.invalid_times, [units["spike_times"][row] for row in rows]
+    invalid = np.array([bad[f"{end}_time"][:] for end in ("start", "stop") if bad is not None]).T
+    return Trains(labels, times, time_unit, observed, outside(invalid))
 
 
 def _plain_columns(table: Any) -> pd.DataFrame:
@@ -113,8 +117,8 @@ def _plain_columns(table: Any) -> pd.DataFrame:
     columns = {}
     for name in table.colnames:
         column = table[name]
-        if column.data_type == "VectorData" and np.ndim(column.data[:1]) == 1:
-            values = pd.Series(list(column.data[:]))
+        if column.data_type == "VectorData" and np.shape(column.data[:1])[1:] in ((), (1,)):
+            values = pd.Series(np.ravel(column.data[:]).tolist())
             kind = pd.api.types.infer_dtype(values)
             if kind in ("string", "bytes", "integer", "floating", "boolean"):
                 columns[name] = values.str.decode("utf-8") if kind == "bytes" else values

@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from tuningfit.io._design import Design, Names, Table, labelled, renaming
+from tuningfit.io._design import Design, Names, Table, labelled, renaming, require_room
 from tuningfit.io._tables import refuse
 from tuningfit.io._trains import TimeUnit, Trains
 from tuningfit.spaces import Space
 
 Window = tuple[float, float] | None
+_UNUSUAL = 20  # windows are seldom over this many seconds, or under this many milliseconds
 
 
 def read_spikes(
@@ -74,9 +75,9 @@ def counted(
     trains: Trains, design: Design, starts: np.ndarray, stops: np.ndarray
 ) -> tuple[Space, xr.DataArray]:
     exposure = np.round((stops - starts) * trains.seconds, 9)  # equal windows stay equal
-    return design.space(), labelled(
-        trains.count(starts, stops), trains.units, design.rows, exposure
-    )
+    require_room(len(trains.units), len(starts))
+    counts = np.stack(list(trains.counts(starts, stops)))
+    return design.space(), labelled(counts, trains.units, design.rows, exposure)
 
 
 def windows(
@@ -87,6 +88,8 @@ def windows(
         raise ValueError("Give either window=, such as (0, 0.5), or the column stop=.")
     starts = table.numbers(start)
     refuse(table.column(start), starts.isna(), table.name, "Give the trial a start, or remove it.")
+    if len(starts) > 2 and starts.nunique() == 1:
+        raise ValueError("All trials start at once. Give spikes and trials on one running clock.")
     if stop is not None:
         stops = table.numbers(stop)
         refuse(table.column(stop), ~(stops > starts), table.name, f"It has to be after {start}.")
@@ -102,9 +105,9 @@ def _checked(window: Any, gaps: np.ndarray, trains: Trains) -> tuple[float, floa
         raise ValueError(f"window must be (from, to), such as (0, 0.5), not {window!r}.")
     length = window[1] - window[0]
     share, seconds = length / np.median(gaps) if len(gaps) else 1, length * trains.seconds
-    if (share > 10 and seconds >= 20) or (
-        share < 1 / 100 and trains.time_unit == "ms" and length < 20
-    ):
+    meant_as_ms = share > 10 and seconds >= _UNUSUAL
+    meant_as_seconds = share < 1 / 100 and trains.time_unit == "ms" and length < _UNUSUAL
+    if meant_as_ms or meant_as_seconds:
         raise ValueError(
             f"window is {seconds:g} s long, but trials are {seconds / share:.3g} s apart. Give it "
             f"in the unit of the other times, which is {trains.time_unit or 's'}."

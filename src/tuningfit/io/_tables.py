@@ -15,7 +15,7 @@ import pandas as pd
 
 from tuningfit.io._access import reading
 
-_MISSING = ("", "n/a", "na", "nan", "#n/a", "null")
+MISSING = ("", "n/a", "na", "nan", "#n/a", "null")
 
 
 def as_table(source: Any, what: str, required: Collection[str] = ()) -> tuple[pd.DataFrame, str]:
@@ -50,9 +50,10 @@ def _read(path: Path, required: Collection[str]) -> pd.DataFrame:
         raise ValueError(f"Line {start} of {path} has numbers, but no column names above them.")
     # Spreadsheets leave unnamed columns at the end, and pandas and R put their index first.
     named = [column for column, name in enumerate(header) if name]
+    allowed = {0, *named}
     body = {line: cells for line, cells in rows.items() if line >= start}
     for line, cells in body.items():
-        stray = any(cell for column, cell in enumerate(cells) if column and column not in named)
+        stray = any(cell for column, cell in enumerate(cells) if column not in allowed)
         if stray or len(cells) <= named[-1]:
             raise ValueError(
                 f"Line {line} of {path} has {len(cells)} cells, which do not match the "
@@ -74,12 +75,17 @@ def _split(text: str, required: Collection[str]) -> dict[int, list[str]]:
     lines = headers or lines
     # Commas come last, because they may be decimal marks among the other separators.
     common = (mark for mark in "\t;|," if 2 * sum(mark in line for line in lines) >= len(lines))
-    separator = next(common, " ")
+    named = (m for m in "\t;|," for line in headers if _has(_cells(line, m), required))
+    separator = next(named, None) or next(common, " ")
     if separator == " ":
         text = "\n".join(" ".join(line.split()) for line in text.splitlines())
     reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=True)
     rows = ((reader.line_num, [cell.strip() for cell in cells]) for cells in reader)
     return {line: cells for line, cells in rows if any(cells)}
+
+
+def _cells(line: str, separator: str) -> list[str]:
+    return [cell.strip(' "') for cell in line.split(separator)] if separator in line else []
 
 
 def _header_line(rows: dict[int, list[str]], required: Collection[str]) -> int:
@@ -102,7 +108,7 @@ def _has(cells: list[str], required: Collection[str]) -> bool:
 
 def _are_names(cells: list[str]) -> bool:
     numbers = pd.to_numeric([cell.replace(",", ".") for cell in cells], errors="coerce")
-    return pd.isna(numbers).all() and any(cell.lower() not in _MISSING for cell in cells)
+    return pd.isna(numbers).all() and any(cell.lower() not in MISSING for cell in cells)
 
 
 def matching(available: list[str], patterns: str | Iterable[str], name: str) -> list[str]:
@@ -121,12 +127,15 @@ def matching(available: list[str], patterns: str | Iterable[str], name: str) -> 
 
 def as_numbers(column: pd.Series, name: str, remedy: str = "") -> pd.Series:
     """Return a column of `as_table` as floats, with NaN where it says that a value is missing."""
-    if column.dtype.kind in "biuf":
+    from_file = column.index.name == "line"
+    if column.dtype.kind in "biuf" or (
+        from_file and pd.to_numeric(column, errors="coerce").notna().all()
+    ):
         numbers = column.astype(float)
     else:
         text = column.astype(object).where(column.notna(), "").astype(str).str.strip()
         text = text.str.replace("\N{MINUS SIGN}", "-")
-        present = ~text.str.lower().isin(_MISSING)
+        present = ~text.str.lower().isin(MISSING)
         commas = text[text.str.contains(",")]
         # 1,234 may be a thousand or one, unless another cell shows what the comma is.
         if not commas.str.fullmatch(r"[-+]?[1-9]\d{0,2},\d{3}").all():

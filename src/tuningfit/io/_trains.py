@@ -1,81 +1,74 @@
 """The spike times of some units, and their counts in windows."""
 
 import os
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
 
-from tuningfit.io._design import Table, require_room
+from tuningfit.io._design import Table
+from tuningfit.io._periods import ALWAYS, covered
 from tuningfit.io._tables import refuse
 
 TimeUnit = Literal["s", "ms"] | None
 _SECONDS = {None: 1.0, "s": 1.0, "ms": 1e-3}
-# Read as seconds, milliseconds give a very long recording of very slow units.
-_LONG, _SLOW = 1e4, 0.25
+# In too small a unit, times give hours of recording in which no unit fires once a second.
+_LONG, _SLOW = 1e4, 1.0
+_AS_A_TABLE = "Give a spike table, as in {'unit': clusters, 'time': times}, or a dict of units."
 
 
-@dataclass(frozen=True)
 class Trains:
-    """``observed`` has each unit's (start, stop) rows, if it was not recorded throughout."""
+    """``observed`` has the periods in which each unit was recorded, of which all are ``valid``."""
 
-    units: Sequence[Any]
-    times: list[np.ndarray]
-    time_unit: TimeUnit
-    observed: Sequence[np.ndarray] | None = None
-
-    def __post_init__(self) -> None:
-        if self.time_unit not in _SECONDS:
-            raise ValueError(f"time_unit must be 's' or 'ms', not {self.time_unit!r}.")
-        for place, (unit, given) in enumerate(zip(self.units, self.times, strict=True)):
-            times = np.asarray(getattr(given, "t", given), float)  # pynapple's are in `t`
-            if times.ndim != 1 and times.shape[1:] != (1,):
-                raise ValueError(f"Unit {unit!r} needs a list of spike times, not {times.shape}.")
-            self.times[place] = np.sort(times[np.isfinite(times)])
-        if not any(map(len, self.times)):
+    def __init__(
+        self,
+        units: Sequence[Any],
+        times: Sequence[Any],
+        time_unit: TimeUnit,
+        observed: Sequence[np.ndarray] | None = None,
+        valid: np.ndarray = ALWAYS,
+    ) -> None:
+        if time_unit not in _SECONDS:
+            raise ValueError(f"time_unit must be 's' or 'ms', not {time_unit!r}.")
+        self.units, self.time_unit, self.seconds = units, time_unit, _SECONDS[time_unit]
+        self._observed, self._valid = observed, valid
+        self._times = [_sorted(*pair) for pair in zip(units, times, strict=True)]
+        if not (spiking := [train for train in self._times if len(train)]):
             raise ValueError("There are no spikes.")
-        first, last = self.span
-        fastest = max(map(len, self.times)) / max(last - first, _LONG)
-        if self.time_unit is None and last - first > _LONG and fastest < _SLOW:
-            hours = (last - first) / 3600
-            raise ValueError(
-                f"These times look like milliseconds: as seconds they span {hours:,.0f} hours, "
-                f"with at most {fastest:.2g} spikes/s. Give time_unit='ms', or 's'."
-            )
+        self._first, self._last = min(t[0] for t in spiking), max(t[-1] for t in spiking)
+        self._require_plausible_unit(max(spiking, key=len))
 
     @classmethod
     def read(cls, spikes: Any, unit: str, time: str, time_unit: TimeUnit) -> Self:
-        if isinstance(spikes, str | os.PathLike | pd.DataFrame) or (
-            isinstance(spikes, dict) and unit in spikes and time in spikes
+        keys = {str(key).lower() for key in spikes} if isinstance(spikes, dict) else set()
+        if (
+            isinstance(spikes, str | os.PathLike | pd.DataFrame)
+            or {unit.lower(), time.lower()} & keys
         ):
             table = Table(spikes, "spikes", [unit, time])
             labels, times = table.labels(unit), table.numbers(time)
             refuse(table.column(unit), labels.isna(), table.name, "Each spike needs its unit.")
             spikes = dict(iter(times.groupby(labels)))
+        valid = _support(spikes)
         if not isinstance(spikes, Mapping):
-            spikes = dict(enumerate(spikes))
-        return cls(list(spikes), list(spikes.values()), time_unit)
-
-    @property
-    def seconds(self) -> float:
-        """The length of one unit of time."""
-        return _SECONDS[self.time_unit]
-
-    @property
-    def span(self) -> tuple[float, float]:
-        """The first and last spike of any unit."""
-        spiking = [times for times in self.times if len(times)]
-        return min(times[0] for times in spiking), max(times[-1] for times in spiking)
+            spikes = getattr(spikes, "t", spikes)  # pynapple's times
+            if isinstance(spikes, np.ndarray) and spikes.ndim > 1 and spikes.dtype != object:
+                raise ValueError(f"An array of shape {spikes.shape} is ambiguous. {_AS_A_TABLE}")
+            if all(map(np.isscalar, spikes)):
+                spikes = [spikes]
+        pairs = list(spikes.items() if hasattr(spikes, "items") else enumerate(spikes))
+        return cls([name for name, _ in pairs], [t for _, t in pairs], time_unit, valid=valid)
 
     def require_within(self, starts: np.ndarray, stops: np.ndarray) -> None:
         """Refuse windows that are on another clock than the spikes, or were never recorded."""
-        first, last = self.span
+        first, last = self._first, self._last
         # A silence is believable if it would have held under 20 spikes at the usual rate.
-        silence = max(20 * (last - first) / sum(map(len, self.times)), 10 / self.seconds)
+        silence = max(20 * (last - first) / sum(map(len, self._times)), 10 / self.seconds)
         outside = (stops < first - silence) | (starts > last + silence)
-        squeezed = stops.max() - starts.min() < (last - first) / 500 and stops.max() < last / 500
+        squeezed = max(stops.max() - starts.min(), stops.max()) < (last - first) / 500
+        if outside.any() and not outside.all():  # which is fine if we are told of the gap
+            outside &= covered(self._valid, starts, stops) & covered(self._ever, starts, stops)
         if outside.any() or (squeezed and len(starts) > 2):
             raise ValueError(
                 f"The trials run from {starts.min():g} to {stops.max():g}, but the spikes from "
@@ -83,24 +76,55 @@ class Trains:
                 "leave out trials that were not recorded."
             )
 
-    def count(self, starts: np.ndarray, stops: np.ndarray) -> np.ndarray:
-        """Return (unit, window) counts in [start, stop), or NaN where a unit was not observed."""
-        require_room(len(self.times), len(starts))
-        counts = np.empty((len(self.times), len(starts)))
-        for row, times in zip(counts, self.times, strict=True):
-            row[:] = times.searchsorted(stops) - times.searchsorted(starts)
-        for row, periods in zip(counts, self.observed or (), strict=False):
-            row[~covered(periods, starts, stops)] = np.nan
-        return counts
+    def counts(self, starts: np.ndarray, stops: np.ndarray) -> Iterator[np.ndarray]:
+        """Yield each unit's counts in [start, stop), with NaN where it was not observed."""
+        valid = covered(self._valid, starts, stops)
+        if not (valid & covered(self._ever, starts, stops)).any():
+            raise ValueError("No unit was observed throughout any trial. Shorten the window.")
+        for place, times in enumerate(self._times):
+            seen = valid & (self._observed is None or covered(self._observed[place], starts, stops))
+            yield np.where(seen, times.searchsorted(stops) - times.searchsorted(starts), np.nan)
+
+    @property
+    def _ever(self) -> np.ndarray:
+        return ALWAYS if self._observed is None else np.concatenate(self._observed)
+
+    def _require_plausible_unit(self, busiest: np.ndarray) -> None:
+        length = (self._last - self._first) * self.seconds
+        if self.time_unit == "s" or length < _LONG or len(busiest) > _SLOW * length:
+            return
+        found = (
+            f"span {length / 3600:,.0f} hours, with at most {len(busiest) / length:.2g} spikes/s"
+        )
+        if self.time_unit is None:
+            raise ValueError(
+                f"These times look like milliseconds: as seconds they {found}. Give time_unit="
+                "'ms', or 's'. If they are sample numbers, divide them by the sampling rate."
+            )
+        if not (busiest % 1).any():
+            raise ValueError(
+                f"These times look like sample numbers: as milliseconds they {found}. "
+                "Give them in seconds, with time_unit='s'."
+            )
 
 
-def covered(periods: np.ndarray, starts: np.ndarray, stops: np.ndarray) -> np.ndarray:
-    """Tell which windows lie wholly in the union of the (start, stop) rows of ``periods``."""
-    if not len(periods):
-        return np.zeros(len(starts), bool)
-    begins, ends = np.asarray(periods)[np.argsort(periods[:, 0])].T
-    ends = np.maximum.accumulate(ends)
-    apart = begins[1:] > ends[:-1]
-    begins, ends = begins[np.append(True, apart)], ends[np.append(apart, True)]
-    place = begins.searchsorted(starts, "right") - 1
-    return (place >= 0) & (stops <= ends[place])
+def _sorted(unit: Any, given: Any) -> np.ndarray:
+    times = np.asarray(getattr(given, "t", given), float)
+    if times.size and max(times.shape, default=1) != times.size:
+        raise ValueError(f"Unit {unit!r} needs a list of spike times, not of shape {times.shape}.")
+    times = np.sort(times[np.isfinite(times)])
+    if len(times) > 9 and np.mean(np.diff(times) == 0) > 0.5:
+        raise ValueError(f"Most times of unit {unit!r} repeat, as labels would. {_AS_A_TABLE}")
+    return times
+
+
+def _support(spikes: Any) -> np.ndarray:
+    """Return pynapple's time support. One that it took from the spikes says nothing of the ends."""
+    if not hasattr(spikes, "time_support") or not len(spikes.time_support):
+        return ALWAYS
+    periods = np.array(spikes.time_support.values)
+    trains = [train.t for train in (spikes.values() if isinstance(spikes, Mapping) else [spikes])]
+    for end, beyond in ((0, -np.inf), (-1, np.inf)):
+        if any(len(train) and train[end] == periods[end, end] for train in trains):
+            periods[end, end] = beyond
+    return periods

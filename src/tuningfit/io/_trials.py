@@ -40,7 +40,8 @@ def read_trials(
     cycles : mapping, optional
         The cycle of each circular feature, as in ``{"direction": 360}``.
     keep : str, list of str or mapping, optional
-        More columns to keep as coordinates along ``stimulus``, such as ``"run"``.
+        More columns to keep as coordinates along ``stimulus``, such as ``"run"``. In a long table,
+        those that never change within a unit go along ``unit``.
 
     Returns
     -------
@@ -72,6 +73,10 @@ def read_trials(
     for name in identity:
         refuse(source.column(name), owners[name].isna(), source.name, "Each row needs its unit.")
     rows, units = pd.MultiIndex.from_frame(owners).factorize()
+    firsts = np.unique(rows, return_index=True)[1]
+    kept = design.rows.drop(columns=list(design.features))
+    own = kept.loc[:, kept.groupby(rows).nunique(dropna=False).max() == 1]  # such as a unit's area
+    design.rows = design.rows.drop(columns=own.columns)
     kinds = design.rows.groupby(list(design.rows), sort=False, dropna=False).ngroup()
     turns = kinds.groupby([rows, kinds.to_numpy()]).cumcount()
     places, _ = pd.factorize(kinds * len(kinds) + turns)
@@ -83,6 +88,9 @@ def read_trials(
         wide[rows, places] = column
         return wide
 
-    units = units.set_names(identity) if len(identity) > 1 else units.get_level_values(0)
+    levels = ["unit_id" if name == "unit" else name for name in identity]
+    units = units.set_names(levels) if len(levels) > 1 else units.get_level_values(0)
     times = None if times is None else spread(times)
-    return design.space(), labelled(spread(values[0]), units, design.rows, times)
+    about = {name: ("unit", np.asarray(own[name])[firsts]) for name in own if name not in levels}
+    wide = labelled(spread(values[0]), units, design.rows, times)
+    return design.space(), wide.assign_coords(about)

@@ -11,7 +11,7 @@ else:
     Axes = Any  # matplotlib loads only when something is drawn
 
 FIT, DATA, GUIDE = "C0", "0.2", "0.65"
-_MOST_TICKS = 9
+_MOST_TICKS = 10
 
 
 def new_axes(ax: Axes | None, size: tuple[float, float] = (4.5, 3.4), polar: bool = False) -> Axes:
@@ -78,16 +78,20 @@ def scale_for(ax: Axes, axis: str, levels: np.ndarray) -> None:
         getattr(ax, f"set_{axis}scale")("log")
     else:
         getattr(ax, f"set_{axis}scale")("symlog", linthresh=levels[1], linscale=0.3)
-    plain_numbers(getattr(ax, f"{axis}axis"), levels if len(levels) <= _MOST_TICKS else None)
+    plain_numbers(getattr(ax, f"{axis}axis"), levels)
 
 
-def plain_numbers(axis: Any, ticks: np.ndarray | None = None) -> None:
-    """Write 0.5 and 20 on a log axis, in place of powers of ten."""
-    if ticks is not None:
-        axis.set_ticks(ticks)
-        axis.set_ticks([], minor=True)
-    axis.set_major_formatter(lambda value, _: f"{float(f'{value:.3g}'):g}")
-    axis.set_minor_formatter("")
+def plain_numbers(axis: Any, values: np.ndarray) -> None:
+    """Mark a log axis at these values, or at round ones among them, and write 0.5 and 20 so."""
+    ticks = np.unique(values[np.isfinite(values)])
+    if len(ticks) > _MOST_TICKS:
+        low, high = ticks[ticks > 0][[0, -1]]
+        decades = np.arange(np.floor(np.log10(low)), np.log10(high) + 1)
+        steps = [1] if high > 300 * low else [1, 2, 5] if high > 10 * low else [1, 1.5, 2, 3, 5, 7]
+        even = np.outer(10 ** decades[:: 1 + len(decades) // _MOST_TICKS], steps).ravel()
+        ticks = np.append(ticks[ticks == 0], even[(even >= low) & (even <= high)])
+    axis.set_ticks(ticks, [f"{float(f'{tick:.3g}'):g}" for tick in ticks])
+    axis.set_ticks([], minor=True)
 
 
 def few_ticks(axis: Any, integer: bool = False) -> None:
@@ -100,6 +104,7 @@ def round_the_cycle(ax: Axes, cycle: float) -> float:
     """Mark a circular feature on the x axis, and return the factor from its values to places."""
     polar = ax.name == "polar"
     factor = 2 * np.pi / cycle if polar else 1.0
+    ax.set_axisbelow(True)
     ticks = np.linspace(0, cycle, 8 if polar else 5, endpoint=not polar)
     ax.set_xticks(ticks * factor, [f"{tick:.3g}" for tick in ticks])
     return factor

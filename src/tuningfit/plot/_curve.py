@@ -69,7 +69,8 @@ def curve(
         )
     name, cycle = names[0], space.cycle(names[0])
     feature = space[name] % cycle if cycle else space[name]
-    levels = np.unique(feature[~np.isnan(feature)])
+    seen = one.weights.any(0) if observation is None and one.weights.any() else ~np.isnan(feature)
+    levels = np.unique(feature[seen])
     x = np.linspace(0, cycle, _POINTS) if cycle else _between(levels)
     fine = Space({name: Circular(x, cycle) if cycle else x})
     ax = new_axes(ax, polar=bool(cycle))

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from tuningfit.plot._axes import Axes, label, new_axes, row_of_axes, text
+from tuningfit.plot._axes import Axes, label, new_axes, plain_numbers, row_of_axes, text
 
 _MOST_NAMED = 10
 
@@ -32,7 +32,10 @@ def learning(history: xr.DataArray, *, ax: Axes | None = None) -> Axes:
         ]
         ax.legend(lines, map(text, names), frameon=False, fontsize="small")
     ax.set(xlabel="epoch", ylabel=label(history.name or "loss"))
-    ax.set_yscale("linear" if (history <= 0).any() else "log")
+    low, high = history.min().item(), history.max().item()
+    if 0 < 10 * low < high < np.inf:
+        ax.set_yscale("log")
+        plain_numbers(ax.yaxis, np.geomspace(low, high))
     return ax
 
 

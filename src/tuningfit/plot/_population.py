@@ -49,15 +49,13 @@ def distribution(result: xr.Dataset, name: str, *, bins: int = 24, ax: Axes | No
         ax.hist(values % cycle * factor, np.linspace(0, cycle * factor, bins + 1).tolist(), **style)
     elif len(values):
         low, high = np.quantile(values, [0.05, 0.95])
-        if logs := values.min() > 0 and high > _LOG_RANGE * low:
+        logs = values.min() > 0 and high > _LOG_RANGE * low
+        counts, edges = np.histogram(np.log(values) if logs else values, bins)
+        edges = np.exp(edges) if logs else edges
+        ax.bar(edges[:-1], counts, np.diff(edges), align="edge", **style)
+        if logs:
             ax.set_xscale("log")
-            plain_numbers(ax.xaxis)
-        edges = np.histogram_bin_edges(np.log(values) if logs else values, bins)
-        ax.hist(
-            values.clip(*np.exp(edges[[0, -1]])) if logs else values,
-            (np.exp(edges) if logs else edges).tolist(),
-            **style,
-        )
+            plain_numbers(ax.xaxis, np.geomspace(edges[0], edges[-1]))
         ax.axvline(np.median(values), color="black", linewidth=1, linestyle="--")
     few_ticks(ax.yaxis, integer=True)
     ax.set(xlabel=parameter_label(name, about), ylabel="" if ax.name == "polar" else "units")
@@ -134,7 +132,7 @@ def recovery(
         ax.loglog([low, high], [low, high], color=GUIDE, linewidth=1, zorder=0)
         ax.set_aspect("equal")
         for axis in (ax.xaxis, ax.yaxis):
-            plain_numbers(axis)
+            plain_numbers(axis, np.geomspace(low, high))
     else:
         diagonal(ax, low, high)
     name = parameter_label(parameter, about)

@@ -51,8 +51,9 @@ class Unit:
         units = self.measurements.units
         wanted = _selection(unit, [*result.dims] or [*units.dims])
         self.result = loaded(_pick(result, wanted))
+        wanted |= _own_labels(self.result, [*wanted, *units.dims])
         places = units.template.copy(data=np.arange(units.size).reshape(units.shape))
-        self.place = np.array([_pick(places, wanted | _own_labels(self.result, units.dims)).item()])
+        self.place = np.array([_pick(places, wanted).item()])
         if self.measurements.chunked:
             data = self.measurements.data.data[np.unravel_index(self.place[0], units.shape)]
             self.measurements.hold(self.place, np.asarray(data)[None])

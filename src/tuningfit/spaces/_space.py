@@ -134,7 +134,7 @@ def _warn_of_mixed_units(name: str, values: Array, cycle: float) -> None:
     largest, whole = np.nanmax(np.abs(values)), not np.any(4 * values % 1 > 0)
     if _unit_of_cycle(cycle) == "degrees" and largest <= 2 * np.pi and not whole:
         looks = "radians, but its cycle is in degrees"
-    elif _unit_of_cycle(cycle) == "radians" and largest >= 45 and whole:
+    elif _unit_of_cycle(cycle) == "radians" and largest >= 45 and (whole or largest <= 360):
         looks = "degrees, but its cycle is in radians"
     else:
         return

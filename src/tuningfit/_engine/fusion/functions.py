@@ -93,9 +93,9 @@ def _finite(x: Node, nan: Any, posinf: Any, neginf: Any) -> Node:
     return (abs(x) < math.inf).then(x, other)
 
 
-def _nan_to_num(x: Node, nan: Any = 0, posinf: Any = None, neginf: Any = None) -> Node:
+def _nan_to_num(x: Node, nan: Any = None, posinf: Any = None, neginf: Any = None) -> Node:
     largest = 1.7976931348623157e308 if x.graph.double else 3.4028234663852886e38
-    return _finite(x, nan, posinf or largest, neginf or -largest)
+    return _finite(x, nan or 0, posinf or largest, neginf or -largest)
 
 
 def _tanh(x: Node) -> Node:
@@ -148,6 +148,7 @@ POINTWISE: dict[str, Callable[..., Node]] = {
     "log10": lambda a: _log(a) * (1 / math.log(10)),
     "logical_and": lambda a, b: a.differs(0) * b.differs(0),
     "logical_not": lambda a: a.equals(0),
+    "logical_or": lambda a, b: a.then(1, b.differs(0)),
     "lt": operator.lt,
     "masked_fill": lambda a, mask, value: mask.then(value, a),
     "maximum": lambda a, b: b.differs(b).then(b, _clamp(a, min=b)),
@@ -160,7 +161,6 @@ POINTWISE: dict[str, Callable[..., Node]] = {
     "rad2deg": lambda a: a * (180 / math.pi),
     "reciprocal": lambda a: 1 / a,
     "relu": lambda a: _clamp(a, 0),
-    "remainder": lambda a, b: a - b * _floor(a / b),
     "rsqrt": lambda a: 1 / a.graph.apply("sqrt", a),
     "rsub": lambda a, b, alpha=1: b - a * alpha,
     "sgn": _sign,

@@ -12,12 +12,12 @@ import torch
 from torch import Tensor
 
 from tuningfit._engine.fusion import llvm
-from tuningfit._engine.fusion.graph import Node, Phase, UnfusableError, needed
+from tuningfit._engine.fusion.graph import Node, Phase, needed
 from tuningfit._engine.fusion.tracer import Tracer
 
 _SHARED_OPERATIONS = 10**6  # fewer do not repay waking other threads
 _CLAIMS = 8  # for each thread, so that all finish together
-_MOST_KEPT = 256
+_MOST_KEPT = 64  # each holds about 2 MB
 _kernels: dict[Hashable, "_Kernel | None"] = {}
 # torch's own threads spin between its operations, so any others would compete with them for cores.
 _openmp_parallel = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
@@ -50,14 +50,19 @@ def fused(
     if kernel is None and key not in _kernels:
         if len(_kernels) >= _MOST_KEPT:
             _kernels.clear()
-        with suppress(UnfusableError):
+        # Whatever the tracer cannot follow in a user's model, torch still can.
+        with suppress(Exception), torch.inference_mode(False):
             kernel = _Kernel(function, kinds, columns[0].dtype)
         _kernels[key] = kernel
     return kernel(columns, stimuli) if kernel else None
 
 
 def either_way(function: Callable[..., Any], fuse: bool) -> Callable[..., Any]:
-    """Return a function of columns that is compiled if that is asked for, and can be."""
+    """Return a function of columns that is compiled if that is asked for, and can be.
+
+    Compiled masks are 0 or 1 in floating point, so the function has to combine them with such as
+    ``logical_and``, and its caller has to take ``bool()``.
+    """
     return (lambda *columns: fused(function, columns) or function(*columns)) if fuse else function
 
 
@@ -84,7 +89,10 @@ class _Kernel:
         problems = columns[0].shape[-1]
         size, length = max(problems, self.lanes), stimuli.table.shape[1] if stimuli else 0
         inputs = [_widened(c if c.dtype is self.dtype else c.to(self.dtype), size) for c in columns]
+        assert all(c.is_cpu and c.shape[-1] in (1, problems) for c in columns)
         if stimuli:
+            assert stimuli.units.dtype == torch.long
+            assert all(rows.shape == (len(stimuli.rows[0]), length) for rows in stimuli.rows)
             inputs += [part.to(self.dtype).contiguous() for part in (stimuli.table, *stimuli.rows)]
         inputs.append(_widened(stimuli.units, size) if stimuli else inputs[0])
         outputs = [inputs[0].new_empty(*shape, size) for shape in self.shapes]

@@ -65,7 +65,7 @@ def _features() -> str:
     return binding.get_host_cpu_features().flatten()
 
 
-@lru_cache(maxsize=128)
+@lru_cache(maxsize=64)
 def _compile(text: str) -> Any:
     binding.initialize_native_target()
     binding.initialize_native_asmprinter()
