@@ -9,8 +9,8 @@ from concurrent.futures import ProcessPoolExecutor
 import numpy as np
 
 import tuningfit as tfit
+from benchmarks.harness import RUNS, peak_bytes, timed
 from benchmarks.jobs import GROUPS
-from benchmarks.timing import RUNS, peak_bytes, timed
 
 SIZES = 50, 5000, 500_000
 LONG = 3  # seconds, beyond which a call is not repeated

@@ -9,8 +9,8 @@ import torch
 
 import tuningfit as tfit
 from benchmarks import retinotopy_workload as retinotopy
+from benchmarks.harness import RUNS, run, timed
 from benchmarks.inference import two_repeats
-from benchmarks.timing import RUNS, run, timed
 from benchmarks.verdicts import MODELS
 from benchmarks.workloads import MODEL, SPACE, peaks
 from examples.thesis.training import PRESETS, thesis_networks

@@ -64,7 +64,7 @@ TUNED = {
 }
 
 
-def two_repeats(curves, rng, likelihood="gaussian", noise=1.0):
+def measured_twice(curves, rng, likelihood="gaussian", noise=1.0):
     """Add noise whose SD is ``noise`` times the signal's, or draw counts that have it."""
     spread = curves.std(1, keepdims=True)
     signal = (curves - curves.min(1, keepdims=True)) / np.where(spread > 0, spread, 1)

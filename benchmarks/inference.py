@@ -8,7 +8,7 @@ from scipy.special import kl_div
 
 import tuningfit as tfit
 from benchmarks import peers
-from benchmarks.timing import RUNS, peak_bytes, run, timed
+from benchmarks.harness import RUNS, peak_bytes, run, timed
 from benchmarks.verdicts import MODELS
 from benchmarks.workloads import MODEL, SPACE, peaks, table, tuned_timing
 

@@ -4,7 +4,7 @@ import numpy as np
 import rsatoolbox
 import xarray as xr
 
-from benchmarks.timing import RUNS, timed
+from benchmarks.harness import RUNS, timed
 from tuningfit import rsa
 
 

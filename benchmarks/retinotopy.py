@@ -7,9 +7,9 @@ import numpy as np
 from scipy.optimize import least_squares
 
 import tuningfit as tfit
+from benchmarks.harness import RUNS, peak_bytes, run, timed
 from benchmarks.pyprf_peer import run_pyprf
 from benchmarks.retinotopy_workload import NAMES, SPACE, T_R, WIDTH, convolution, kernel, voxels
-from benchmarks.timing import RUNS, peak_bytes, run, timed
 from tuningfit import models
 from tuningfit.fmri import Bold, designs
 

@@ -1,28 +1,16 @@
 """Time `fit` on the timing workload against an lmfit loop and two JAX solvers, in one run."""
 
-import resource
-import subprocess
-import sys
-import time
 from functools import partial
 
 import numpy as np
 
 import tuningfit as tfit
 from benchmarks import peers
+from benchmarks.harness import RUNS, peak_bytes, run, timed
 from benchmarks.workloads import KINDS, MODEL, SPACE, noisy, r2, table
 
-UNITS, LMFIT_UNITS, TRIAL_UNITS, RUNS = 100_000, 1_000, 10_000, 3
+UNITS, LMFIT_UNITS, TRIAL_UNITS = 100_000, 1_000, 10_000
 EQUAL_R2 = 1e-4  # in the mean over units
-
-
-def timed(function, *arguments):
-    start = time.perf_counter()
-    return function(*arguments), time.perf_counter() - start
-
-
-def peak_bytes():
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
 
 
 def fastest_equal(make_solver, responses, starts, target):
@@ -74,17 +62,6 @@ def million():
     result, seconds = timed(partial(tfit.fit, progress=False), MODEL, SPACE, responses)
     extra = peak_bytes() - before - result.nbytes
     print(f"1,000,000 units: {seconds:.0f} s, {extra / 1e6:.0f} MB beyond data and result")
-
-
-def run(*parts):
-    """Run the part named on the command line, or each in a new process so that none is warm."""
-    named = {part.__name__: part for part in parts}
-    if sys.argv[1:]:
-        named[sys.argv[1]]()
-    else:
-        module = sys.modules["__main__"].__spec__.name
-        for name in named:
-            subprocess.run([sys.executable, "-m", module, name], check=True)
 
 
 if __name__ == "__main__":

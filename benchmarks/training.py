@@ -5,7 +5,7 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from benchmarks.timing import RUNS, run, timed
+from benchmarks.harness import RUNS, run, timed
 from benchmarks.workloads import SPACE
 from tuningfit import networks
 from tuningfit.networks import RecurrentNet, train

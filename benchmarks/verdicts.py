@@ -6,7 +6,7 @@ import numpy as np
 import xarray as xr
 
 import tuningfit as tfit
-from benchmarks.families import MONOTONIC, TUNED, timing_voxels, two_repeats
+from benchmarks.families import MONOTONIC, TUNED, measured_twice, timing_voxels
 from benchmarks.workloads import SPACE
 
 UNITS = 2000
@@ -18,7 +18,7 @@ if __name__ == "__main__":
     for likelihood in ("gaussian", "poisson"):
         for name, make in (MONOTONIC | TUNED).items():
             rng = np.random.default_rng(2027)
-            values = two_repeats(make(UNITS, rng), rng, likelihood)
+            values = measured_twice(make(UNITS, rng), rng, likelihood)
             responses = xr.DataArray(values, dims=["unit", "repeat", "stimulus"])
             label = tfit.classify(SPACE, responses, likelihood=likelihood).label.values
             r2 = tfit.compare(MODELS, SPACE, responses, likelihood=likelihood).r2.values

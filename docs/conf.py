@@ -1,4 +1,5 @@
 import os
+from pathlib import Path
 
 from sphinx_gallery.sorting import ExplicitOrder
 
@@ -27,6 +28,8 @@ numpydoc_show_class_members = False
 copybutton_exclude = ".linenos, .gp, .go"  # prompts and output
 plot_formats = [("png", 110)]
 plot_html_show_formats = plot_html_show_source_link = False
+# Tutorials on recordings run only where the whole collection is at hand.
+RECORDINGS = Path(os.environ.get("TUNINGFIT_DATA", ""), "origins.tsv").exists()
 TUTORIALS = [
     "demo",
     "real_neurons",
@@ -43,8 +46,7 @@ suppress_warnings = ["config.cache"]  # the order above cannot be pickled
 sphinx_gallery_conf = {
     "examples_dirs": "../examples",
     "gallery_dirs": "gallery",
-    # Tutorials on recordings run only where those are at hand.
-    "filename_pattern": r"\.py$" if os.environ.get("TUNINGFIT_DATA") else r"[\\/](?!real_)\w+\.py$",
+    "filename_pattern": r"\.py$" if RECORDINGS else r"[\\/](?!real_)\w+\.py$",
     "within_subsection_order": ExplicitOrder([f"{name}.py" for name in TUTORIALS]),
     "ignore_repr_types": r"matplotlib|numpy",
     "ignore_pattern": r"__\w+__\.py",

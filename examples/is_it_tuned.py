@@ -3,7 +3,7 @@ Is it tuned?
 ============
 
 Simulate timing units of known shape, with as much noise as signal. The rule that the better fit
-wins calls most monotonic ones tuned, and `~tuningfit.classify` does not.
+wins calls nearly all sigmoids and steps tuned, and `~tuningfit.classify` does not.
 """
 
 import matplotlib.pyplot as plt

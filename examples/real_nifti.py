@@ -3,7 +3,7 @@ Retinotopy: from NIfTI to maps
 ==============================
 
 Two runs of pRF mapping at 0.8 mm, with a mask, from Ingo Marquardt and colleagues' pyprf. This
-needs the extra ``fmri``.
+needs the extra ``fmri``, and a clone of pyprf for the stimulus.
 """
 
 import tempfile
@@ -29,16 +29,18 @@ print(dict(series.sizes))
 # %%
 # Read the stimulus
 # -----------------
-# There is one image per volume, runs end to end. These 400 are not part of the download. They are
-# in `pyprf's repository <https://github.com/ingo-m/pyprf>`_, and like your own they are read by
+# There is one image per volume, runs end to end. These 400 are not part of the download, so first
+# get them from pyprf's repository. A reduced copy in the data folder, if there is one, spares that.
 #
-# .. code-block:: python
+# .. code-block:: sh
 #
-#    frames = tfit.io.read_apertures("pyprf/analysis/testing/stimuli/run_*.png", size=100)
-#
-# Use that in place of the next line, which loads a reduced copy.
+#    git clone https://github.com/ingo-m/pyprf && git -C pyprf checkout 6492bd1
 
-frames = np.load(folder / "derived_aperture_100px.npz")["aperture"].reshape(400, 100, 100)
+reduced = folder / "derived_aperture_100px.npz"
+if reduced.exists():
+    frames = np.load(reduced)["aperture"].reshape(400, 100, 100)
+else:
+    frames = tfit.io.read_apertures("pyprf/pyprf/analysis/testing/stimuli/run_*.png", size=100)
 space = tfit.spaces.VisualField(frames, width=10.38)
 
 # %%

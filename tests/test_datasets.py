@@ -65,8 +65,9 @@ def test_a_file_that_the_user_changed_is_kept(published):
 
 
 def test_every_set_has_its_credit_and_licence():
-    for name in _fetch._catalogue():
-        assert {"Credit:", "Licence:"} <= {*datasets.describe(name).split()}
+    text = " ".join(datasets.describe().split())
+    for entry in _fetch._catalogue().values():
+        assert all(len(entry[part]) > 9 and entry[part] in text for part in ("credit", "licence"))
     with pytest.raises(ValueError, match=r"Choose from .*v1_direction"):
         datasets.fetch("V1")
 

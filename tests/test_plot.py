@@ -59,14 +59,17 @@ def test_counts_round_a_circle_are_rates_on_polar_axes():
     truth = {"center": 45, "kappa": 3, "amplitude": 80}
     counts = tfit.simulate(model, space, truth, repeats=9, rng=0, **how)
     result = tfit.fit(model, space, counts, **how)
-    ax = plot.curve(model, space, counts, result, exposure=0.5)
+    ax = plot.curve(model, space, counts, result)
+    assert ax.get_xlabel() == "rate by angle (degrees)"
     turn, rate = ax.lines[0].get_data()
     assert ax.name == "polar"
     assert turn[rate.argmax()] == pytest.approx(np.pi / 2, abs=0.1)
     np.testing.assert_allclose(ax.lines[1].get_xydata()[:, 1], 2 * counts.mean("repeat"))
     assert plot.distribution(result, "center").name == "polar"
     with pytest.raises(ValueError, match="Give that exposure"):
-        plot.curve(model, space, counts, result)
+        plot.curve(model, space, counts.values, result)
+    plot.curve(model, space, 9 * counts, tfit.fit(model, space, 9 * counts, **how), ax=ax)
+    assert ax.get_ylim()[0] == 0 < 700 < ax.get_ylim()[1]
 
 
 def test_a_unit_without_a_fit_shows_its_data_and_why():
@@ -78,10 +81,63 @@ def test_a_unit_without_a_fit_shows_its_data_and_why():
     np.testing.assert_allclose(ax.lines[0].get_xydata()[:, 1], 3)
 
 
-@pytest.mark.parametrize(("unit", "message"), [(None, "Choose it with unit="), ("z", "no unit")])
+@pytest.mark.parametrize(
+    ("unit", "message"), [(None, "Choose it with unit="), ("z", "no unit 'z'")]
+)
 def test_one_unit_has_to_be_chosen(unit, message):
     with pytest.raises(ValueError, match=message):
         plot.curve(BELL, SPEEDS, RATES, RESULT, unit=unit)
+
+
+def test_a_fit_is_never_drawn_over_another_units_data():
+    plain = RATES.drop_vars("unit")
+    result = tfit.fit(BELL, SPEEDS, plain)
+    with pytest.raises(ValueError, match="label them before fitting"):
+        plot.curve(BELL, SPEEDS, plain, result.where(result.center > 5, drop=True), unit=0)
+    for rates, fits in ((RATES[0], RESULT), (RATES, RESULT.isel(unit=0))):
+        with pytest.raises(ValueError, match="no unit 'b' in common"):
+            plot.curve(BELL, SPEEDS, rates, fits, unit="b")
+    assert (
+        plot.curve(BELL, SPEEDS, plain, result, unit=result.unit[1])
+        .get_title()
+        .startswith("unit 1,")
+    )
+    masked = plot.curve(BELL, SPEEDS, plain, result.where(result.center > 5), unit=0)
+    assert masked.get_title() == "unit 0, masked"
+
+
+@pytest.mark.parametrize("unit", [("b", 2), {"unit": "b", "day": 2}])
+def test_stacked_units_are_chosen_by_their_levels(unit):
+    rates = (RATES * xr.DataArray([1, 3], {"day": [1, 2]})).stack(cell=["unit", "day"])
+    ax = plot.curve(BELL, SPEEDS, rates, tfit.fit(BELL, SPEEDS, rates), unit=unit, level=None)
+    assert ax.get_title() == f"unit b, day 2, R² = {RESULT.r2[1]:.2f}"
+    np.testing.assert_allclose(ax.lines[1].get_xydata()[:, 1], 3 * RATES[1].mean("repeat"))
+
+
+def test_a_band_needs_the_model_that_was_fitted():
+    with pytest.raises(ValueError, match="as they were fitted"):
+        plot.curve(BELL, SPEEDS, RATES, tfit.fit(BELL.fix(sigma=2), SPEEDS, RATES), unit="b")
+
+
+def test_maps_leave_blank_what_was_not_shown_or_fitted():
+    angle, size = (grid.ravel() for grid in np.meshgrid([300, 330, 0, 30, 60], [1, 2, 3]))
+    space, model = Features(angle=Circular(angle, 360), size=size), models.Gaussian("size")
+    with pytest.warns(tfit.FitWarning):
+        result = tfit.fit(model, space, np.ones(15))
+    data, fit, _ = plot.maps(model, space, np.ones(15), result)
+    assert data.get_xlim() == (-75, 75)
+    assert fit.collections[0].get_array().mask.all()
+
+
+def test_a_voxels_map_is_its_response_before_the_hrf():
+    space, bold = tfit.fmri.designs.timing(hrf_delay=0)
+    model = models.Gaussian("duration")
+    truth = {"center": 0.4, "sigma": 0.2, "amplitude": 1}
+    series = tfit.predict(model, space, truth, observation=bold)
+    result = tfit.fit(model, space, series, observation=bold)
+    (ax,) = plot.maps(model, space, series, result, observation=bold)
+    expected = np.exp(-((np.unique(space["duration"]) - 0.4) ** 2) / 0.08)
+    np.testing.assert_allclose(ax.collections[0].get_array().max(0), expected, atol=1e-3)
 
 
 def test_maps_put_the_first_feature_across():

@@ -23,11 +23,12 @@ for folder in (output, checkpoints):
     folder.mkdir(parents=True, exist_ok=True)
 
 tables, figures = {}, {}
-if arguments.data:
+if arguments.data and (arguments.data / "it_dynamics").is_dir():
     figures |= report.it_figures(recordings.it_movies(arguments.data))
+if arguments.data and (arguments.data / "objects92").is_dir():
     tables |= report.meg_tables(meg.run(preset, arguments.data, checkpoints))
 else:
-    print("There is no --data, so only the simulation runs.")
+    print("--data has no objects92, which datasets.fetch downloads, so the MEG is left out.")
 simulated = teachers.run(preset, checkpoints)
 for name, table in (tables | report.simulation_tables(simulated)).items():
     table.to_csv(output / f"{name}.csv", index=False, float_format="%.3g")

@@ -3,13 +3,13 @@
 from importlib.metadata import version
 
 from tuningfit import cv, datasets, fmri, io, models, networks, plot, rsa, spaces, stats, testing
+from tuningfit._warning import FitWarning
 from tuningfit.fitting.fit import fit
 from tuningfit.fitting.lmfit_result import as_lmfit
 from tuningfit.fitting.overview import summary, table
 from tuningfit.fitting.predict import predict
 from tuningfit.fitting.simulate import simulate
 from tuningfit.fitting.storage import load, save
-from tuningfit.fitting.warning import FitWarning
 from tuningfit.inference.bootstrap import bootstrap
 from tuningfit.inference.classify import classify
 from tuningfit.inference.compare import compare

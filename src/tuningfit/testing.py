@@ -10,12 +10,12 @@ from torch import Tensor
 from tuningfit._engine.box import Box
 from tuningfit._engine.curve import Curve
 from tuningfit._engine.grid import sobol
+from tuningfit._warning import FitWarning
 from tuningfit.fitting.bounds import Bounds
 from tuningfit.fitting.fit import fit
 from tuningfit.fitting.predict import predict
 from tuningfit.fitting.responses import Units, labelled
 from tuningfit.fitting.stimuli import feature_values, make_curve, require_pair
-from tuningfit.fitting.warning import FitWarning
 from tuningfit.models import Model
 from tuningfit.models._model import per_unit
 from tuningfit.spaces import Space

@@ -52,3 +52,12 @@ def test_the_median_of_angles_goes_the_short_way_round():
     result = tfit.fit(model, space, tfit.predict(model, space, truth))[["r2", "center"]]
     assert tfit.summary(result).splitlines()[-1].split() == ["center", "355", "1", "6"]
     assert set(tfit.table(result).parameter) == {"center"}
+
+
+def test_names_like_those_of_other_results_are_just_names():
+    @tfit.models.define(cut_low=tfit.models.Parameter(1, 9))
+    def step(x, *, cut_low):
+        return (x - cut_low).sigmoid()
+
+    lines = tfit.summary(tfit.fit(step, SPACE, RESPONSES.rename(unit="model"))).splitlines()
+    assert (lines[1], lines[4].split()[0]) == ("3 units", "cut_low")

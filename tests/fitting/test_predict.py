@@ -67,3 +67,15 @@ def test_a_setting_keeps_the_value_that_it_had_in_the_fit():
 
     result = tfit.fit(share, SPACE, X)
     np.testing.assert_allclose(tfit.predict(share, Features(x=[3, 4]), result), [3, 4])
+
+
+def test_a_stored_setting_needs_no_feature_in_the_new_space():
+    top = tfit.models.Setting(lambda space: space["level"].max())
+
+    @tfit.models.define(power=tfit.models.Parameter(0.5, 3), top=top)
+    def rising(x, *, power, top):
+        return (x / top) ** power
+
+    x = np.arange(1.0, 9)
+    result = tfit.fit(rising, tfit.spaces.Features(x=x, level=x), x**2)
+    assert tfit.predict(rising, tfit.spaces.Features(x=[3]), result).item() == pytest.approx(9)

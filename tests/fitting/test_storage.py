@@ -67,10 +67,33 @@ def test_a_failed_save_leaves_the_earlier_file_whole(result, tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["fit.nc"]
 
 
+def test_a_full_disk_is_an_ordinary_error(result, tmp_path):
+    resource = pytest.importorskip("resource")
+    tfit.save(result, tmp_path / "fit.nc")
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    try:
+        resource.setrlimit(resource.RLIMIT_FSIZE, (5000, limits[1]))
+        with pytest.raises(OSError, match="too large"):
+            tfit.save(result.isel(cell=[0]), tmp_path / "fit.nc")
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    xr.testing.assert_identical(tfit.load(tmp_path / "fit.nc"), result)
+
+
 @pytest.mark.parametrize(
     ("spoil", "message"),
     [
         (lambda path, _: path.write_bytes(path.read_bytes()[:3000]), "damaged"),
+        (
+            lambda path, r: path.write_bytes(
+                path.read_bytes().replace(r.r2.values[1].tobytes(), bytes(24))
+            ),
+            "damaged",
+        ),
+        (
+            lambda path, r: r.assign_attrs(format_version=1).to_netcdf(path),
+            "not saved by tuningfit",
+        ),
         (lambda path, _: path.write_text("center,sigma"), "not a netCDF-4 file"),
         (lambda path, r: r.drop_attrs().to_netcdf(path), "not saved by tuningfit"),
         (lambda path, r: r.assign_attrs(format_version="99").to_netcdf(path), "Upgrade"),

@@ -125,3 +125,11 @@ def test_a_prf_beside_the_stimuli_is_marked():
 def test_bad_apertures_are_refused_at_once(apertures, message):
     with pytest.raises(ValueError, match=message):
         VisualField(apertures, width=10)
+
+
+def test_a_sum_of_prfs_is_outside_the_field_if_all_of_them_are():
+    space = tfit.spaces.VisualField(np.ones((1, 20, 20)), width=20)
+    both = tfit.models.Sum(tfit.models.GaussianPRF(), tfit.models.GaussianPRF())
+    named = {f"{name}_{n}": torch.ones(2) for name in ("center_y", "sigma") for n in (1, 2)}
+    named |= {"center_x_1": torch.tensor([14.0, 14.0]), "center_x_2": torch.tensor([0.0, -14.0])}
+    assert both.outside(space, named).tolist() == [False, True]

@@ -4,7 +4,7 @@ import xarray as xr
 from statsmodels.stats.multitest import fdrcorrection
 
 import tuningfit as tfit
-from benchmarks.families import MONOTONIC, TUNED, D, P, two_repeats
+from benchmarks.families import MONOTONIC, TUNED, D, P, measured_twice
 from benchmarks.workloads import SPACE as TIMINGS
 from tests.bells import SPACE, X, bell
 from tuningfit.spaces import Circular, Features
@@ -25,7 +25,7 @@ def share(verdict, label):
 @both_noises
 @pytest.mark.parametrize("family", MONOTONIC)
 def test_monotonic_units_and_noise_are_not_called_tuned(family, likelihood, rng):
-    responses = two_repeats(MONOTONIC[family](300, rng), rng, likelihood)
+    responses = measured_twice(MONOTONIC[family](300, rng), rng, likelihood)
     verdict = classify(TIMINGS, responses, likelihood=likelihood)
     assert share(verdict, "tuned") <= 0.05
     assert share(verdict, "flat" if family == "pure noise" else "monotonic") > 0.85
@@ -34,7 +34,7 @@ def test_monotonic_units_and_noise_are_not_called_tuned(family, likelihood, rng)
 @both_noises
 @pytest.mark.parametrize("family", TUNED)
 def test_peaks_and_troughs_are_found(family, likelihood, rng):
-    verdict = classify(TIMINGS, two_repeats(TUNED[family](300, rng), rng, likelihood))
+    verdict = classify(TIMINGS, measured_twice(TUNED[family](300, rng), rng, likelihood))
     assert share(verdict, "tuned") >= 0.85
     assert family == "broad peak" or share(verdict, "monotonic") == 0
 
@@ -55,7 +55,7 @@ def test_missing_observations_and_scattered_stimuli_keep_the_error_rate(rng):
 
 
 def test_directions(rng):
-    verdict = classify(TIMINGS, two_repeats(np.array([D - P, P - D, D, -P]), rng, noise=0.05))
+    verdict = classify(TIMINGS, measured_twice(np.array([D - P, P - D, D, -P]), rng, noise=0.05))
     assert verdict.direction_duration.values.tolist() == ["rising", "falling", "rising", ""]
     assert verdict.direction_period.values.tolist() == ["falling", "rising", "", "falling"]
 

@@ -46,3 +46,18 @@ def test_noise_has_to_be_given():
 def test_falling_counts_can_be_drawn():
     report = tfit.recovery(MODELS["step"], SPACE, likelihood="poisson", peak=20, units=30, rng=0)
     assert report.truth.sel(parameter="amplitude").min() < 0
+
+
+@pytest.mark.filterwarnings("ignore:The parameters' own hrf_delay")
+def test_given_units_keep_their_hrf_delay():
+    space, bold = tfit.fmri.designs.numerosity(hrf_delay=0)
+    model, truth = (
+        tfit.models.LogGaussian("numerosity"),
+        {"center": 3, "sigma": 0.5, "amplitude": 1},
+    )
+    how = {"observation": bold, "noise": 0.01, "units": 4, "rng": 0}
+    right, late = (
+        tfit.recovery(model, space, params=truth | {"hrf_delay": delay}, **how).error.max()
+        for delay in (0, 2.5)
+    )
+    assert late > 5 * right

@@ -46,3 +46,10 @@ def test_bad_spaces_name_the_cause(make, message):
 def test_degrees_and_radians_mixed_up(values, cycle):
     with pytest.warns(UserWarning, match="but its cycle is in"):
         Features(direction=Circular(values, cycle))
+
+
+def test_a_selection_keeps_its_kind_and_units():
+    space = Timing.grid()
+    short = space.select(space["period"] < 0.11)
+    assert repr(short) == "Timing(3 stimuli: duration 0.05 to 0.1 s, period 0.05 to 0.1 s)"
+    assert len(space) == 210

@@ -34,7 +34,7 @@ class Step(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Term:
+class Product:
     """The product of a number, a per-unit scale and a per-stimulus base; None stands for 1."""
 
     number: float = 1.0
@@ -56,29 +56,29 @@ class Program:
 
     def apply(
         self, operation: Any, arguments: Sequence[Any], options: Any, real: bool, like: Tensor
-    ) -> Term:
+    ) -> Product:
         """Add a pointwise operation. ``real`` says that all its tensors have the working dtype."""
         family = operation.overloadpacket
-        if real and not options and all(isinstance(a, Term | int | float) for a in arguments):
-            terms = [a if isinstance(a, Term) else Term(number=a) for a in arguments]
+        if real and not options and all(isinstance(a, Product | int | float) for a in arguments):
+            terms = [a if isinstance(a, Product) else Product(number=a) for a in arguments]
             if (term := self._algebra(family, *terms)) is not None:
                 return term
-        values = [self._tensor(a, like) if isinstance(a, Term) else a for a in arguments]
+        values = [self._tensor(a, like) if isinstance(a, Product) else a for a in arguments]
         slot = self._emit(operation, *values, takes_out=False, **options)
-        return Term(base=slot) if slot.wide else Term(scale=slot)
+        return Product(base=slot) if slot.wide else Product(scale=slot)
 
-    def value(self, term: Term) -> Slot | Tensor | float:
+    def value(self, term: Product) -> Slot | Tensor | float:
         """Multiply a term out."""
         factor = term.scale if term.number == 1 else self._times(term.scale, term.number)
         product = self._times(term.base, factor)
         return 1.0 if product is None else product
 
-    def _algebra(self, family: Any, a: Term, *others: Term) -> Term | None:
+    def _algebra(self, family: Any, a: Product, *others: Product) -> Product | None:
         if family is aten.neg:
             return replace(a, number=-a.number)
         if family is aten.exp and a.base is not None:  # on CPUs exp2 is several times faster
             exponent = self.value(replace(a, number=a.number * math.log2(math.e)))
-            return Term(base=self._emit(_exp2, exponent))
+            return Product(base=self._emit(_exp2, exponent))
         if len(others) != 1:
             return None
         b = others[0]
@@ -89,15 +89,17 @@ class Program:
             return a if b.number == 1 else self._product(a, a)
         if family is aten.div and b.base is None and b.number:
             inverse = b.scale and self._emit(torch.reciprocal, b.scale)
-            return self._product(a, Term(1 / b.number, inverse))
+            return self._product(a, Product(1 / b.number, inverse))
         if family in (aten.add, aten.sub) and a.number and b.number:
             return self._sum(a, b if family is aten.add else replace(b, number=-b.number))
         return None
 
-    def _product(self, a: Term, b: Term) -> Term:
-        return Term(a.number * b.number, self._times(a.scale, b.scale), self._times(a.base, b.base))
+    def _product(self, a: Product, b: Product) -> Product:
+        return Product(
+            a.number * b.number, self._times(a.scale, b.scale), self._times(a.base, b.base)
+        )
 
-    def _sum(self, a: Term, b: Term) -> Term | None:
+    def _sum(self, a: Product, b: Product) -> Product | None:
         if a.base is None or (b.base is not None and b.scale is None):
             a, b = b, a
         if a.base is None or not 1e-6 < abs(a.number) < 1e6:
@@ -109,7 +111,7 @@ class Program:
             total = self._emit(torch.add, first, b.base, alpha=ratio)
         else:
             total = self._emit(torch.addcmul, first, b.base, b.scale, value=ratio)
-        return Term(a.number, base=total)
+        return Product(a.number, base=total)
 
     def _times(self, a: Any, b: Any) -> Any:
         if a is None or b is None:
@@ -118,7 +120,7 @@ class Program:
             return a * b
         return self._emit(torch.mul, a, b)
 
-    def _tensor(self, term: Term, like: Tensor) -> Slot | Tensor:
+    def _tensor(self, term: Product, like: Tensor) -> Slot | Tensor:
         value = self.value(term)
         return value if isinstance(value, Slot | Tensor) else like.new_tensor(value)
 

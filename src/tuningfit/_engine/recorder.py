@@ -13,14 +13,14 @@ import torch
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from tuningfit._engine.program import Program, Slot, Term
+from tuningfit._engine.program import Product, Program, Slot
 from tuningfit._engine.tape import Tape
 
 aten = torch.ops.aten
 _ALIASES = {aten.detach, aten.alias, aten.expand, aten.view, aten.clone}
 _SHAPE_ONLY = {aten.ones_like, aten.zeros_like, aten.full_like, aten.new_zeros, aten.new_ones}
 _STEPS = {aten.lt, aten.le, aten.gt, aten.ge, aten.eq, aten.ne, aten.sign, aten.sgn, aten.floor}
-_UNTAGGED_POINTWISE = {aten._to_copy, aten.masked_fill, aten.softplus_backward}
+_UNTAGGED_POINTWISE = {aten._to_copy, aten.masked_fill, aten.softplus, aten.softplus_backward}
 
 
 class Recorder(TorchDispatchMode):
@@ -30,7 +30,7 @@ class Recorder(TorchDispatchMode):
         super().__init__()
         self.pointwise = self._compilable = True
         self._program = Program(len(parameters))
-        self._terms = {id(p): Term(scale=Slot(i, wide=False)) for i, p in enumerate(parameters)}
+        self._terms = {id(p): Product(scale=Slot(i, wide=False)) for i, p in enumerate(parameters)}
         self._exact = {id(p) for p in parameters}
         self._moving = {id(p) for p in parameters if p.requires_grad}
         self._alive = list(parameters)  # an id is unique only while its tensor lives
@@ -88,9 +88,9 @@ class Recorder(TorchDispatchMode):
         unreal = any(torch.is_tensor(value) and value.is_complex() for value in (*args, result))
         return not (unreal or (result.dtype == torch.bool and family is aten.add))
 
-    def _term(self, tensor: Tensor) -> Term:
+    def _term(self, tensor: Tensor) -> Product:
         if id(tensor) in self._terms:
             return self._terms[id(tensor)]
         if tensor.dtype == self._alive[0].dtype and tensor.numel() and not any(tensor.stride()):
-            return Term(number=tensor.flatten()[0].item())  # such as the gradient of a sum
-        return Term(base=tensor.detach().clone())
+            return Product(number=tensor.flatten()[0].item())  # such as the gradient of a sum
+        return Product(base=tensor.detach().clone())

@@ -35,7 +35,6 @@ class Refiner(Protocol):
         point: Tensor,
         iterations: int | Tensor,
         *,
-        damping: Tensor | None = None,
         record: Tensor | None = None,
     ) -> Refined: ...
 

@@ -74,6 +74,7 @@ def fetch(name: str) -> Path:
 def _download(url: str, checksum: str, path: Path) -> None:
     try:
         require("pooch").retrieve(url, f"sha256:{checksum}", path.name, path.parent)
+        path.chmod(path.parent.stat().st_mode & 0o666)  # pooch leaves it to its owner alone
     except OSError as error:
         raise OSError(
             f"Cannot download {url} to {path}: {error}\nPut the file there yourself, or set "

@@ -120,7 +120,7 @@ class Fitter:
                 self._nested_seeds(self.simpler, observations, batch),
             )
         with torch.autocast(observations.values.device.type, enabled=False):
-            return self._estimate(self.problem, observations, batch, strategy, seeds)
+            return self._estimate(observations, batch, strategy, seeds)
 
     @torch.no_grad()
     def predict(self, values: Tensor) -> Tensor:
@@ -140,6 +140,15 @@ class Fitter:
         return Fitter(model, self.measurements, self.options)
 
     def _estimate(
+        self,
+        observations: Observations,
+        batch: np.ndarray,
+        strategy: Strategy,
+        seeds: Tensor | None,
+    ) -> Estimates:
+        return self._solve(self.problem, observations, batch, strategy, seeds)
+
+    def _solve(
         self,
         problem: Problem,
         observations: Observations,

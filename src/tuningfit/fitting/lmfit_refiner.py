@@ -16,7 +16,6 @@ def refine_with_lmfit(
     point: Tensor,
     iterations: int | Tensor,
     *,
-    damping: Tensor | None = None,
     record: Tensor | None = None,
 ) -> Refined:
     """Stand in for the batched refiner. Starts do not race: each runs to its end."""

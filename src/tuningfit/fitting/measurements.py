@@ -3,15 +3,15 @@
 import copy
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import numpy as np
 import torch
 import xarray as xr
 from torch import Tensor
 
+from tuningfit._checks import require_choice
 from tuningfit._counts import own_exposure
-from tuningfit.fitting.options import require_choice
 from tuningfit.fitting.responses import (
     REPEAT,
     STIMULUS,
@@ -33,7 +33,7 @@ Likelihood = Literal["gaussian", "poisson"]
 
 
 def require_likelihood(likelihood: str, exposure: Any, observation: object) -> None:
-    require_choice("likelihood", likelihood, ["gaussian", "poisson"])
+    require_choice("likelihood", likelihood, get_args(Likelihood))
     if exposure is not None and likelihood != "poisson":
         raise ValueError("exposure is for counts, so it needs likelihood='poisson'.")
     if observation is not None and not isinstance(observation, Observation):

@@ -3,12 +3,13 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any
 
 import torch
 from tqdm.auto import tqdm
 
+from tuningfit._checks import require_choice, require_count, require_keywords
 from tuningfit._engine.grid import CELLS
 
 _PREFIXES = " kmgt"
@@ -36,24 +37,9 @@ def fit_options(given: Mapping[str, Any]) -> Options:
     return Options(**given)
 
 
-def require_keywords(verb: str, given: Mapping[str, Any], known: list[str]) -> None:
-    if unknown := [name for name in given if name not in known]:
-        raise TypeError(f"There is no keyword {unknown[0]!r}. The options of {verb} are {known}.")
-
-
 def progress_bar(total: int, progress: bool | None, unit: str = "unit", done: int = 0) -> tqdm:
     hidden = None if progress is None else not progress
     return tqdm(total=total, initial=done, unit=unit, disable=hidden, delay=0 if progress else 2)
-
-
-def require_choice(name: str, value: object, choices: list[str | None]) -> None:
-    if value not in choices:
-        raise ValueError(f"{name} must be one of {choices}, not {value!r}.")
-
-
-def require_share(name: str, value: float, most: float = 1.0) -> None:
-    if not (isinstance(value, Real) and 0 < value < most):
-        raise ValueError(f"{name} must be above 0 and below {most:g}, not {value!r}.")
 
 
 def resolve_device(device: str | torch.device | None) -> torch.device:
@@ -80,9 +66,3 @@ def parse_memory(size: float | str | None) -> int | None:
     if not match:
         raise ValueError(f"max_memory must be a number of bytes or such as '256MB', not {size!r}.")
     return int(float(match[1]) * (1024 if match[3] else 1000) ** _PREFIXES.index(match[2] or " "))
-
-
-def require_count(name: str, value: object, most: float = float("inf")) -> None:
-    if not isinstance(value, Integral) or not 1 <= int(value) <= most:
-        limit = f"from 1 to {most}" if most < float("inf") else "of at least 1"
-        raise ValueError(f"{name} must be a whole number {limit}, not {value!r}.")

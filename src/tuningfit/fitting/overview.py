@@ -1,6 +1,5 @@
 """A result as a tidy table, or as a few lines of text."""
 
-import json
 import math
 from typing import Any
 
@@ -8,14 +7,11 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from tuningfit.fitting.results import provenance_of
+
 _BESIDE = ("stderr", "low", "high")
 _FLAGS = ("at_bound", "unidentified")
 _MOST_KINDS = 8
-
-
-def provenance(result: Any) -> dict[str, Any]:
-    """Return what a result says of how it was made."""
-    return json.loads(getattr(result, "attrs", {}).get("provenance", "{}"))
 
 
 def table(result: xr.Dataset) -> pd.DataFrame:
@@ -71,16 +67,17 @@ def summary(result: xr.Dataset) -> str:
         one unit it has the estimates themselves.
     """
     result = _computed(result)
-    wide, about = _wide(result), provenance(result)
+    wide, about = _wide(result), provenance_of(result)
     title = about.get("model") or ", ".join(about.get("models", ()))
     lines = [" on ".join(filter(None, [title, about.get("space")]))]
-    leading = [dim for dim in ("model", "parameter", "best") if dim in result.dims]
+    leading = [d for d in ("model", "parameter", "best") if d in result.dims and "models" in about]
     sizes = {dim: size for dim, size in result.sizes.items() if dim not in leading}
     count, shape = math.prod(sizes.values()), " x ".join(f"{n:,} {d}" for d, n in sizes.items())
     lines.append(f"{count:,} unit{'s' * (count != 1)}" + f" ({shape})" * (len(sizes) > 1))
     rows = {}
     for name, variable in result.data_vars.items():
-        if name in _FLAGS or str(name).rpartition("_")[2] in _BESIDE:
+        stem, _, end = str(name).rpartition("_")
+        if name in _FLAGS or (end in _BESIDE and stem in result):
             continue
         split = [dim for dim in leading if dim in variable.dims]
         for place in np.ndindex(*(variable.sizes[dim] for dim in split)):
@@ -112,7 +109,7 @@ def _wide(result: xr.Dataset) -> pd.DataFrame:
 
 def _estimated(result: xr.Dataset) -> list[str]:
     """Return those of a fit's parameters and derived values that it still has."""
-    about = provenance(result)
+    about = provenance_of(result)
     known = {*about.get("bounds", ()), *about.get("derived", ())}
     return [str(name) for name in result.data_vars if name in known]
 

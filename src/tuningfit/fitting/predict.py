@@ -1,6 +1,5 @@
 """From parameters to responses."""
 
-import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
@@ -13,12 +12,19 @@ from torch import Tensor
 
 from tuningfit._engine.curve import Curve
 from tuningfit._engine.mapped import MappedCurve, delay_nodes
+from tuningfit._warning import warn
 from tuningfit.fitting.measurements import require_likelihood
-from tuningfit.fitting.overview import provenance
 from tuningfit.fitting.responses import STIMULUS, as_numpy, broadcast, unit_dims
+from tuningfit.fitting.results import provenance_of
 from tuningfit.fitting.scan import Scan
 from tuningfit.fitting.series_fitter import with_delay
-from tuningfit.fitting.stimuli import feature_values, make_curve, pooled_curve, require_pair
+from tuningfit.fitting.stimuli import (
+    feature_values,
+    make_curve,
+    pooled_curve,
+    require_pair,
+    require_space,
+)
 from tuningfit.models import Model, Setting
 from tuningfit.observation import DELAY, TIME, Observation
 from tuningfit.spaces import Space
@@ -47,11 +53,11 @@ def predict(
         With dims ``(*units, stimulus)`` and the features as coordinates, or ``(*units, time)``.
         Units with NaN parameters are NaN. A Poisson fit predicts rates, which are never negative.
     """
-    require_pair(model, space)
     require_likelihood("gaussian", None, observation)
-    fitted = provenance(params)
-    if "model" in fitted:
-        model = _as_fitted(model, space, fitted)
+    fitted = provenance_of(params)
+    if "model" in fitted and isinstance(model, Model):
+        model = _as_fitted(model, require_space(space), fitted)
+    require_pair(model, space)
     if observation is None:
         rates = fitted.get("likelihood") == "poisson"
         compute, table = (
@@ -101,7 +107,7 @@ def _warn_of_another_hrf(observation: Observation, params: Any, fitted: str | No
         message = f"The parameters' own hrf_delay is used, not the observation's {delay:g}."
     else:
         return
-    warnings.warn(message, stacklevel=3)
+    warn(message, UserWarning)
 
 
 def _predict_series(
@@ -174,7 +180,7 @@ def _as_fitted(model: Model, space: Space, fitted: Mapping[str, Any]) -> Model:
     """Check a model against a result's provenance, and give it the settings that were used."""
     if fitted["model"] != model.name:
         message = f"These parameters were fitted with {fitted['model']}, not {model.name}."
-        warnings.warn(message, stacklevel=3)
+        warn(message, UserWarning)
         return model
     if [name for name in fitted["bounds"] if name != DELAY] != list(model.parameters):
         raise ValueError(
@@ -183,15 +189,17 @@ def _as_fitted(model: Model, space: Space, fitted: Mapping[str, Any]) -> Model:
         )
     if fitted["features"] != list(model.features):
         message = f"These parameters were fitted to {fitted['features']}, not {model.features}."
-        warnings.warn(message, stacklevel=3)
+        warn(message, UserWarning)
+    settings = fitted["settings"]
+    model = replace(model, settings={n: Setting(_always(settings[n])) for n in model.settings})
+    require_pair(model, space)
     cycles = [space.cycle(name) for name in model.features]
     if fitted["cycles"] != cycles:
         raise ValueError(
             f"These parameters were fitted with cycles of {fitted['cycles']}, but this space has "
             f"{cycles}. Give the features in the unit that was fitted."
         )
-    settings = fitted["settings"]
-    return replace(model, settings={n: Setting(_always(settings[n])) for n in model.settings})
+    return model
 
 
 def _always(value: float) -> Callable[[Space], float]:

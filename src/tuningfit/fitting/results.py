@@ -12,8 +12,8 @@ from torch import Tensor
 
 from tuningfit._engine.estimate import Estimates, unfitted
 from tuningfit._engine.targets import Status
+from tuningfit._warning import warn
 from tuningfit.fitting.fitter import Fitter
-from tuningfit.fitting.warning import warn
 from tuningfit.fitting.work import Work
 from tuningfit.models import Model
 
@@ -56,6 +56,11 @@ def stamped(result: xr.Dataset, provenance: Mapping[str, Any]) -> xr.Dataset:
         format_version=json.dumps(FORMAT_VERSION),
         provenance=json.dumps({"tuningfit": version("tuningfit"), **provenance}, allow_nan=False),
     )
+
+
+def provenance_of(result: Any) -> dict[str, Any]:
+    """Return what a result says of how it was made."""
+    return json.loads(getattr(result, "attrs", {}).get("provenance", "{}"))
 
 
 def describe_fit(fitter: Fitter) -> dict[str, Any]:

@@ -15,11 +15,11 @@ from tuningfit._engine.problem import Problem, Term
 from tuningfit._engine.reduction import Reduction
 from tuningfit._engine.search import Strategy
 from tuningfit._engine.targets import Observations, Status
+from tuningfit._warning import warn
 from tuningfit.fitting.fitter import Fitter, Selection
 from tuningfit.fitting.measurements import Measurements
 from tuningfit.fitting.options import Options
 from tuningfit.fitting.scan import DELAY_UNITS, Scan, screened
-from tuningfit.fitting.warning import warn
 from tuningfit.models import Model, Parameter
 from tuningfit.observation import DELAY, LONGEST_DELAY
 
@@ -29,11 +29,16 @@ _UNIT_SPREAD, _SUBJECT_SPREAD = 0.3, 2.0
 _KEPT_PROBLEMS = 4
 
 
-def fitter_for(model: Model, measurements: Measurements, options: Options, **sizes: Any) -> Fitter:
-    """Return the kind of `Fitter` that the measurements need. It is not `calibrated` yet."""
+def fitter_for(
+    model: Model, measurements: Measurements, options: Options, delay: Any = ..., **sizes: Any
+) -> Fitter:
+    """Return the kind of `Fitter` that the measurements need. It is not `calibrated` yet.
+
+    A ``delay`` takes the place of the observation's.
+    """
     if measurements.scan is None:
         return Fitter(model, measurements, options, **sizes)
-    delay = measurements.scan.observation.delay
+    delay = measurements.scan.observation.delay if delay is ... else delay
     return SeriesFitter(model, measurements, options, delay, **sizes)
 
 
@@ -145,7 +150,6 @@ class SeriesFitter(Fitter):
 
     def _estimate(
         self,
-        problem: Problem,
         observations: Observations,
         batch: np.ndarray,
         strategy: Strategy,
@@ -164,7 +168,7 @@ class SeriesFitter(Fitter):
             if frame.freedom < 1 or not len(units):
                 continue
             reduction, problem = self._problem(frame)
-            part = super()._estimate(
+            part = self._solve(
                 problem,
                 reduction.reduce(series[units]),
                 batch[units.cpu().numpy()],

@@ -7,16 +7,14 @@ import numpy as np
 import torch
 import xarray as xr
 
+from tuningfit._checks import Rng, require_count
 from tuningfit._engine.autoregression import coloured
 from tuningfit.fitting.measurements import Likelihood, require_likelihood
-from tuningfit.fitting.options import require_count
 from tuningfit.fitting.predict import predict
 from tuningfit.fitting.responses import REPEAT, broadcast
 from tuningfit.models import Model
 from tuningfit.observation import Observation, linked
 from tuningfit.spaces import Space
-
-Rng = int | np.random.Generator | None
 
 
 def simulate(
@@ -73,11 +71,16 @@ def simulate(
     if likelihood == "poisson":
         if np.any(noise):
             raise ValueError("Poisson counts have their own noise, so leave noise= out.")
-        means = clean.values * broadcast("exposure", 1 if exposure is None else exposure, clean)
+        times = broadcast("exposure", 1 if exposure is None else exposure, clean)
+        means = clean.values * times
         if (means < 0).any():
             raise ValueError("Rates and exposures cannot be negative. Raise the baseline.")
         counts = np.random.default_rng(rng).poisson(np.nan_to_num(means))
-        return clean.copy(data=np.where(np.isnan(means), np.nan, counts))
+        drawn = clean.copy(data=np.where(np.isnan(means), np.nan, counts))
+        if exposure is None:
+            return drawn
+        same = {d: 0 for d, step in zip(clean.dims[:-1], times.strides, strict=False) if not step}
+        return drawn.assign_coords(exposure=xr.Variable(clean.dims, times).isel(same).copy())
     values = np.random.default_rng(rng).standard_normal(clean.shape)
     if autocorrelation:
         white = torch.from_numpy(values).movedim(-1, 0)

@@ -39,8 +39,15 @@ def save(result: xr.Dataset, path: str | os.PathLike[str]) -> None:
     stored = stored.assign_attrs(format_version=json.dumps(FORMAT_VERSION))
     if stacked:
         stored.attrs["stacked"] = json.dumps(stacked)
+    checked = [
+        n for n, v in stored.variables.items() if v.dtype.kind in "iuf" and v.ndim and v.size
+    ]
+    # HDF5 does not survive a full disk, so it writes to memory.
+    content = stored.to_netcdf(
+        engine="h5netcdf", encoding={n: {"fletcher32": True} for n in checked}
+    )
     with replacing(path) as draft:
-        stored.to_netcdf(draft, engine="h5netcdf")
+        draft.write_bytes(content)
 
 
 def load(path: str | os.PathLike[str]) -> xr.Dataset:
@@ -57,8 +64,8 @@ def load(path: str | os.PathLike[str]) -> xr.Dataset:
             result = xr.load_dataset(file, engine="h5netcdf")
         except (OSError, ValueError, KeyError, RuntimeError) as error:
             raise ValueError(f"{path} is damaged, or is not a netCDF-4 file: {error}") from None
-    stated = str(result.attrs.get("format_version"))
-    if not stated.isdecimal():
+    stated = result.attrs.get("format_version")
+    if not (isinstance(stated, str) and stated.isdecimal()):
         raise ValueError(f"{path} was not saved by tuningfit. Open it with xarray.open_dataset.")
     if int(stated) > FORMAT_VERSION:
         raise ValueError(

@@ -8,13 +8,13 @@ import numpy as np
 import xarray as xr
 
 from tuningfit import io
+from tuningfit._checks import checked_t_r, require_choice
 from tuningfit.fmri._hrf import LENGTH, ContinuousHrf, Events, glover, sampled_signal, spm
 from tuningfit.fmri._nuisance import drift, side_by_side
 from tuningfit.observation import TIME, Observation, Schedule
 from tuningfit.spaces import Space, Timing
 
 _NAMED_HRFS = {"spm": spm, "glover": glover}
-_LONGEST_T_R = 30.0
 _OVERRUN = 30.0  # seconds by which events may lie beyond their run
 _EVENTS_AT_ONCE = 256
 
@@ -65,12 +65,10 @@ class Bold(Observation):
         drift_order: int = 1,
         noise_model: str = "ar1",
     ) -> None:
-        if isinstance(t_r, str | None) or not 0 < t_r <= _LONGEST_T_R:
-            raise ValueError(f"t_r must be in seconds, above 0 and at most 30, not {t_r!r}.")
+        t_r = checked_t_r(t_r)
         if not 0 <= slice_time_ref <= 1:
             raise ValueError(f"slice_time_ref is a share of t_r, 0 to 1, not {slice_time_ref!r}.")
-        if drift_model not in ("cosine", "polynomial", None):
-            raise ValueError(f"drift_model is 'cosine', 'polynomial' or None, not {drift_model!r}.")
+        require_choice("drift_model", drift_model, ["cosine", "polynomial", None])
         if drift_model == "cosine" and high_pass and not 0 < high_pass < 0.5 / t_r:
             raise ValueError(
                 f"high_pass is in Hz, so it must be below {0.5 / t_r:.3g}, not {high_pass!r}. "
@@ -80,10 +78,13 @@ class Bold(Observation):
             raise ValueError(f"drift_order must be a whole number, not {drift_order!r}.")
         if drift_order != 1 and drift_model != "polynomial":
             raise ValueError("drift_order needs drift_model='polynomial'.")
-        if noise_model not in ("ar1", "ols"):
-            raise ValueError(f"noise_model must be 'ar1' or 'ols', not {noise_model!r}.")
-        self.t_r, self.slice_time_ref, self.noise_model = float(t_r), slice_time_ref, noise_model
-        self.drift_model, self.high_pass, self.drift_order = drift_model, high_pass, drift_order
+        require_choice("noise_model", noise_model, ["ar1", "ols"])
+        self.t_r, self.slice_time_ref, self.noise_model = t_r, slice_time_ref, noise_model
+        self.drift_model, self.high_pass, self.drift_order = (
+            drift_model,
+            high_pass,
+            int(drift_order),
+        )
         self.events = _per_run(events, io.read_events)
         self.confounds = _per_run(confounds, io.read_confounds)
         self.runs = self._run_lengths(runs)

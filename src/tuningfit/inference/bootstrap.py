@@ -8,16 +8,17 @@ import torch
 import xarray as xr
 from torch import Tensor
 
+from tuningfit._checks import Rng, require_count, require_share
 from tuningfit._engine.estimate import Estimates
 from tuningfit._engine.targets import Observations
 from tuningfit.fitting.dispatch import dispatch
 from tuningfit.fitting.fitter import Fitter
 from tuningfit.fitting.measurements import Likelihood, Measurements
-from tuningfit.fitting.options import Options, fit_options, require_count, require_share
+from tuningfit.fitting.options import Options, fit_options
+from tuningfit.fitting.predict import parameter_table
 from tuningfit.fitting.responses import loaded
 from tuningfit.fitting.results import fit_work
-from tuningfit.fitting.series_fitter import SeriesFitter, fitter_for
-from tuningfit.fitting.simulate import Rng
+from tuningfit.fitting.series_fitter import fitter_for
 from tuningfit.fitting.stimuli import require_pair
 from tuningfit.fitting.symmetry import align
 from tuningfit.fitting.work import Work
@@ -28,6 +29,7 @@ from tuningfit.observation import DELAY, Observation
 from tuningfit.spaces import Space
 
 _COPIES = 8  # of a batch's observations, while new ones are drawn
+_SAME_FIT = 2e-3  # in R2
 
 
 def bootstrap(
@@ -108,14 +110,17 @@ def replicates(
     rng: Rng,
 ) -> xr.Dataset:
     """Return parameters over ``sample``, refitted around one unit's ``result``, whose HRF stays."""
-    options, scan = Options(device="cpu"), measurements.scan
-    if scan is None:
-        fitter = Fitter(model, measurements, options)
-    else:
-        delay = result[DELAY].item() if DELAY in result else None
-        fitter = SeriesFitter(model, measurements, options, delay)
-    observations = fitter.observations(unit)
-    found, rngs = fitter.fit(observations, unit), np.random.default_rng(rng).spawn(2)
+    delay = result[DELAY].item() if DELAY in result else None
+    fitter = fitter_for(model, measurements, Options(device="cpu"), delay)
+    observations, rngs = fitter.observations(unit), np.random.default_rng(rng).spawn(2)
+    given = torch.tensor(parameter_table(model, result).values[: len(model.nonlinear), None])
+    seed = fitter.bounds.box(*fitter.bounds.batch(unit, fitter.device)).position(given)
+    found = fitter.fit(observations, unit, seed[None])
+    if "r2" in result and not abs(found.r2.item() - result.r2.item()) < _SAME_FIT:
+        raise ValueError(
+            f"The result has an R2 of {result.r2:.3f}, but this model and these responses give "
+            f"{found.r2.item():.3f}. A band needs both as they were fitted; level=None omits it."
+        )
     draws = _refits(fitter, unit, observations, found, samples, rngs)[:, 0].numpy()
     named = {name: ("sample", row) for name, row in zip(model.parameters, draws, strict=True)}
     return xr.Dataset(named, attrs=result.attrs)

@@ -9,11 +9,12 @@ import pandas as pd
 import torch
 import xarray as xr
 
+from tuningfit._checks import require_share
 from tuningfit._engine.budget import cached, plan
 from tuningfit._engine.targets import Observations, Status, summarise
 from tuningfit.fitting.dispatch import dispatch
 from tuningfit.fitting.measurements import Likelihood, Measurements
-from tuningfit.fitting.options import parse_memory, require_share, resolve_device
+from tuningfit.fitting.options import parse_memory, resolve_device
 from tuningfit.fitting.responses import STIMULUS
 from tuningfit.fitting.stimuli import distinct_stimuli, feature_values, require_space
 from tuningfit.fitting.work import Columns, Work

@@ -10,13 +10,14 @@ import torch
 import xarray as xr
 from torch import Tensor
 
+from tuningfit._checks import require_share
 from tuningfit._engine.budget import cached
 from tuningfit._engine.glm import glms_for
 from tuningfit._engine.targets import Observations, Status
 from tuningfit.fitting.dispatch import dispatch
 from tuningfit.fitting.fitter import Fitter
 from tuningfit.fitting.measurements import Likelihood, Measurements
-from tuningfit.fitting.options import Options, fit_options, require_share
+from tuningfit.fitting.options import Options, fit_options
 from tuningfit.fitting.results import describe_fit
 from tuningfit.fitting.series_fitter import SeriesFitter, fitter_for
 from tuningfit.fitting.stimuli import distinct_stimuli, feature_values, require_pair

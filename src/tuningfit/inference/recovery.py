@@ -9,21 +9,22 @@ import torch
 import xarray as xr
 from torch import Tensor
 
+from tuningfit._checks import Rng, require_count
+from tuningfit._engine.grid import SKETCH_STIMULI
+from tuningfit._warning import FitWarning
 from tuningfit.fitting.fit import fit
 from tuningfit.fitting.fitter import Fitter
 from tuningfit.fitting.measurements import Likelihood, Measurements
-from tuningfit.fitting.options import Options, fit_options, require_count
-from tuningfit.fitting.overview import provenance
+from tuningfit.fitting.options import Options, fit_options
 from tuningfit.fitting.predict import parameter_table
-from tuningfit.fitting.results import stamped
-from tuningfit.fitting.series_fitter import SeriesFitter
-from tuningfit.fitting.simulate import Rng, simulate
+from tuningfit.fitting.results import provenance_of, stamped
+from tuningfit.fitting.series_fitter import fitter_for, with_delay
+from tuningfit.fitting.simulate import simulate
 from tuningfit.fitting.stimuli import require_space
 from tuningfit.fitting.symmetry import align, difference
-from tuningfit.fitting.warning import FitWarning
 from tuningfit.inference.compare import VERDICTS, compare, require_models
 from tuningfit.models import Model
-from tuningfit.observation import Observation
+from tuningfit.observation import DELAY, Observation
 from tuningfit.spaces import Space
 
 _MARGIN = 0.1  # of each parameter's range, which drawn units keep from its bounds
@@ -101,18 +102,16 @@ def recovery(
     verdicts = list(dict.fromkeys([*models, *VERDICTS]))
     reports, described = [], {}
     for name, model in models.items():
-        fitter = (
-            SeriesFitter(model, layout, on_cpu, None)
-            if observation
-            else Fitter(model, layout, on_cpu)
-        )
+        fitter, delay = fitter_for(model, layout, on_cpu, delay=None), {}
         if params is not None and name in params:
-            table = parameter_table(model, params[name]).values.reshape(len(model.parameters), -1)
-            table = table[:, np.isfinite(table).all(0)]
-            truth = torch.tensor(table.take(np.arange(units), axis=1, mode="wrap"))
+            delayed = observation is not None and DELAY in params[name]
+            truth = _given(with_delay(model) if delayed else model, params[name], units)
+            if delayed:
+                row = len(model.nonlinear)
+                truth, delay = torch.cat([truth[:row], truth[row + 1 :]]), {DELAY: truth[row]}
         else:
             truth = _draw(fitter, peak, generator)
-        named = dict(zip(model.parameters, truth, strict=True))
+        named = dict(zip(model.parameters, truth, strict=True)) | delay
         responses = simulate(
             model,
             space,
@@ -126,7 +125,7 @@ def recovery(
         with warnings.catch_warnings(action="ignore", category=FitWarning):  # `failed` says it
             result = fit(model, space, responses, **measured, **options)
             best = compare(models, space, responses, cv=cv, **measured, **options).best.values
-        described[name] = provenance(result)
+        described[name] = provenance_of(result)
         confusion = xr.DataArray([np.mean(best == v) for v in verdicts], {"best": verdicts})
         reports.append(_report(fitter, truth, result).assign(confusion=confusion))
     order = list(dict.fromkeys(name for report in reports for name in report.parameter.values))
@@ -136,6 +135,15 @@ def recovery(
     )
 
 
+def _given(model: Model, params: Mapping[str, Any], units: int) -> Tensor:
+    """Return the parameters of the units that have them all, in turn."""
+    table = parameter_table(model, params).values.reshape(len(model.parameters), -1)
+    table = table[:, np.isfinite(table).all(0)]
+    if not table.size:
+        raise ValueError(f"No unit in params has a finite value for all of {model.parameters}.")
+    return torch.tensor(table.take(np.arange(units), axis=1, mode="wrap"))
+
+
 def _draw(fitter: Fitter, peak: float, rng: np.random.Generator) -> Tensor:
     """Return the parameters of units whose response the stimuli show."""
     problem, units = fitter.problem, fitter.measurements.units.size
@@ -143,7 +151,7 @@ def _draw(fitter: Fitter, peak: float, rng: np.random.Generator) -> Tensor:
     margin = torch.where(box.limits[0].isinf(), 0.0, _MARGIN)
     position = margin + (1 - 2 * margin) * torch.tensor(rng.random((len(box.free), count)))
     shapes = box.locate(position).parameters
-    components = problem.curve.subset(256).values(shapes)
+    components = problem.curve.subset(SKETCH_STIMULI).values(shapes)
     extents = components.amax(2) - components.amin(2)
     shown = (extents > _LEAST_SHOWN * problem.heights[:, None]).all(0)
     chosen = shown.int().argsort(descending=True, stable=True)[:units]

@@ -14,7 +14,7 @@ from tuningfit._engine.targets import Observations
 _LEAST_VARIANCE = 0.1  # as a share of the mean variance
 # A rate fitted as zero may yet be above it, so all of the exposure expects this many counts.
 _UNSEEN_COUNT = 2.0
-_CORRELATION_COST = 4
+CORRELATION_COST = 5  # an estimated correlation divides the degrees of freedom by about this
 
 
 class Resampler:
@@ -40,7 +40,7 @@ class Resampler:
         elif linked:
             self.spread = self.weights.rsqrt()
             # What slow noise does to a fit rests on the correlation, which is less well known.
-            self.freedom = self.freedom / (1 + _CORRELATION_COST * (self.correlation != 0))
+            self.freedom = self.freedom / torch.where(self.correlation != 0, CORRELATION_COST, 1)
         else:
             squares = (values - self.fitted).square() * self.weights
             trend = _variance_trend(squares, self.fitted, self.weights)

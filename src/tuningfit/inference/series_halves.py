@@ -20,11 +20,11 @@ from tuningfit._engine.targets import Observations
 from tuningfit.fitting.measurements import Measurements
 from tuningfit.fitting.scan import DELAY_UNITS, Scan, screened
 from tuningfit.inference.halves import z_score
+from tuningfit.inference.resampling import CORRELATION_COST
 from tuningfit.inference.reversals import Split
 from tuningfit.observation import LONGEST_DELAY
 
 _LEAST_NOISE = 0.25  # of the series' SD: no HRF is right enough to trust finer detail
-_CORRELATION_COST = 5  # an estimated correlation divides the degrees of freedom by about this
 _PRIOR_LENGTH = 1.0
 _BROAD_PATTERNS = 8
 
@@ -93,7 +93,7 @@ class SeriesSplitter:
             courses, gains, shapes = self._patterns(frame)
             cleaned = functional.normalize(frame.clean(series[some]), dim=1, eps=1e-300)
             scores, noise, fresh = _scores(glm, courses, cleaned)
-            spare = glm.freedom / (1 if frame.white else _CORRELATION_COST)
+            spare = glm.freedom / (1 if frame.white else CORRELATION_COST)
             ratio = (scores**2 / noise)[:_BROAD_PATTERNS].mean(0).cpu().numpy()
             uneven[some.cpu().numpy()] = fdtrc(min(_BROAD_PATTERNS, len(scores)), spare, ratio)
             halves = torch.stack([scores + fresh, scores - fresh])

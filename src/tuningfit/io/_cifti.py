@@ -6,12 +6,12 @@ from typing import Any, ClassVar
 import numpy as np
 
 from tuningfit._extras import require
-from tuningfit.io._scan import Content, Maps, Scan, voxel_coordinates
+from tuningfit.io._scan import BrainImage, Content, Maps, voxel_coordinates
 
 _INTENTS = {"maps": "ConnDenseScalar", "labels": "ConnDenseLabel", "series": "ConnDenseSeries"}
 
 
-class Cifti(Scan):
+class Cifti(BrainImage):
     endings: ClassVar = {
         "maps": (".dscalar.nii",),
         "labels": (".dlabel.nii",),

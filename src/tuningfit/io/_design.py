@@ -1,7 +1,6 @@
 """What was shown on each row of a trial table, as a space and as the responses' coordinates."""
 
 import difflib
-import warnings
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
@@ -9,6 +8,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from tuningfit._warning import warn
 from tuningfit.io._tables import MISSING, as_numbers, as_table
 from tuningfit.spaces import Circular, Features, Space
 
@@ -81,10 +81,10 @@ class Design:
         if blank.all():
             raise ValueError(f"No row of {table.name} has a value for all of {list(values)}.")
         if blank.any():
-            warnings.warn(
+            warn(
                 f"{blank.sum()} of {len(blank)} rows of {table.name} lack a feature's value, and "
                 f"are left out. The first is {blank.index.name} {blank.idxmax()}.",
-                stacklevel=3,
+                UserWarning,
             )
             table.cells = table.cells[~blank]
         labels = {name: table.labels(column) for name, column in kept.items() if name not in values}
@@ -112,7 +112,11 @@ def feature_space(features: Mapping[str, Any], cycles: Mapping[str, float]) -> S
 
 
 def labelled(
-    values: np.ndarray, units: Any, rows: pd.DataFrame, exposure: Any = None
+    values: np.ndarray,
+    units: Any,
+    rows: pd.DataFrame,
+    exposure: Any = None,
+    time_unit: str | None = "s",
 ) -> xr.DataArray:
     """Return (unit, stimulus). ``exposure`` is (stimulus,) or like the values."""
     dims = "unit", "stimulus"
@@ -123,7 +127,10 @@ def labelled(
         responses = responses.assign_coords(unit=np.asarray(pd.Index(units, tupleize_cols=False)))
     if exposure is None:
         return responses
-    return responses.assign_coords(exposure=(dims[-np.ndim(exposure) :], np.asarray(exposure)))
+    attrs = {"units": time_unit} if time_unit else {}
+    return responses.assign_coords(
+        exposure=(dims[-np.ndim(exposure) :], np.asarray(exposure), attrs)
+    )
 
 
 def require_room(units: int, stimuli: int) -> None:

@@ -9,7 +9,7 @@ from tuningfit.io._access import reading
 from tuningfit.io._cifti import Cifti
 from tuningfit.io._gifti import Gifti
 from tuningfit.io._grids import Mgh, Nifti
-from tuningfit.io._scan import Scan
+from tuningfit.io._scan import BrainImage
 
 _FORMATS = "a NIfTI, GIFTI, CIFTI-2 or MGH image"
 
@@ -20,7 +20,7 @@ def is_image(source: Any) -> bool:
     return isinstance(source, str | os.PathLike | loaded)
 
 
-def open_scan(source: Any) -> Scan:
+def open_scan(source: Any) -> BrainImage:
     """Open a path or a nibabel image."""
     nibabel = require("nibabel")
     if isinstance(source, str | os.PathLike):

@@ -3,12 +3,12 @@
 import glob
 import os
 import re
-import warnings
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
 import numpy as np
 
+from tuningfit._warning import warn
 from tuningfit.io._access import PathLike, reading
 
 _SUFFIXES = {".bmp", ".gif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
@@ -26,10 +26,10 @@ def image_paths(source: PathLike | Collection[PathLike]) -> list[Path]:
     elif isinstance(source, Collection) and not isinstance(source, set):
         paths = [Path(path).expanduser() for path in source]
         if paths == sorted(paths) != sorted(paths, key=_natural):
-            warnings.warn(
+            warn(
                 "These files are listed alphabetically, so frame 10 precedes frame 9. "
                 "For numerical order, pass their folder or a pattern.",
-                stacklevel=3,
+                UserWarning,
             )
     else:
         raise TypeError(

@@ -6,13 +6,13 @@ from typing import Any, ClassVar
 import numpy as np
 
 from tuningfit._extras import require
-from tuningfit.io._scan import Content, Maps, Scan
+from tuningfit.io._scan import BrainImage, Content, Maps
 
 _STRUCTURE = "AnatomicalStructurePrimary"
 _INTENTS = {"maps": "none", "labels": "label", "series": "time series"}
 
 
-class Gifti(Scan):
+class Gifti(BrainImage):
     endings: ClassVar = {
         "maps": (".func.gii", ".shape.gii", ".gii"),
         "labels": (".label.gii",),

@@ -8,10 +8,10 @@ import numpy as np
 
 from tuningfit._extras import require
 from tuningfit.io._legend import read_legend
-from tuningfit.io._scan import Content, Maps, Scan, voxel_coordinates
+from tuningfit.io._scan import BrainImage, Content, Maps, voxel_coordinates
 
 
-class Grid(Scan):
+class Volume(BrainImage):
     dim = "voxel"
 
     def __init__(self, image: Any, path: Path | None) -> None:
@@ -39,7 +39,7 @@ class Grid(Scan):
         return maps.values.reshape(self.grid if len(maps.names) == 1 else (*self.grid, -1))
 
 
-class Nifti(Grid):
+class Nifti(Volume):
     endings: ClassVar = dict.fromkeys(get_args(Content), (".nii.gz", ".nii"))
 
     def header_t_r(self) -> tuple[float, str]:
@@ -61,7 +61,7 @@ class Nifti(Grid):
         return image
 
 
-class Mgh(Grid):
+class Mgh(Volume):
     endings: ClassVar = dict.fromkeys(get_args(Content), (".mgz", ".mgh"))
 
     def __init__(self, image: Any, path: Path | None) -> None:

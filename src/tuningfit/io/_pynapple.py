@@ -1,12 +1,13 @@
 """The tuning curves that pynapple computes."""
 
 from collections.abc import Mapping, Sequence
-from typing import Literal
+from typing import Literal, get_args
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
+from tuningfit._checks import require_choice
 from tuningfit._counts import whole
 from tuningfit.io._design import feature_space, labelled, require_names
 from tuningfit.spaces import Space
@@ -47,8 +48,7 @@ def from_pynapple(
             "from_pynapple takes what pynapple.compute_tuning_curves returns, from version 0.10 "
             "and without return_pandas. Other forms lack the time spent in each bin."
         )
-    if kind not in (None, "rates", "counts", "means"):
-        raise ValueError(f"kind must be 'rates', 'counts' or 'means', not {kind!r}.")
+    require_choice("kind", kind, [*get_args(Kind), None])
     curves = curves if "unit" in curves.dims else curves.expand_dims("unit")
     dims = [str(dim) for dim in curves.dims if dim != "unit"]
     names = [features] if isinstance(features, str) else list(features or dims)

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from tuningfit._checks import checked_t_r
 from tuningfit.io._formats import is_image, open_scan
-from tuningfit.io._repetition import checked_t_r, shared_t_r
-from tuningfit.io._scan import Scan
+from tuningfit.io._repetition import shared_t_r
+from tuningfit.io._scan import BrainImage
 
 
 def read_bold(paths: Any, mask: Any = None, *, t_r: float | None = None) -> xr.DataArray:
@@ -78,14 +79,14 @@ def read_map(path: Any, mask: Any = None) -> xr.DataArray:
     return maps.assign_coords(map=names) if len(set(names)) == scan.frames else maps
 
 
-def _labelled(scans: Sequence[Scan], units: np.ndarray, frame_dim: str) -> xr.DataArray:
+def _labelled(scans: Sequence[BrainImage], units: np.ndarray, frame_dim: str) -> xr.DataArray:
     dim = scans[0].dim
     places = {dim: units, **scans[0].coordinates(units)}
     coords = {name: (dim, place) if np.ndim(place) else place for name, place in places.items()}
     return xr.DataArray(_values(scans, units), dims=(dim, frame_dim), coords=coords)
 
 
-def _values(scans: Sequence[Scan], units: np.ndarray) -> np.ndarray:
+def _values(scans: Sequence[BrainImage], units: np.ndarray) -> np.ndarray:
     """Read every scan straight into its columns of one array (unit, frame)."""
     ends = np.cumsum([scan.frames for scan in scans])
     values = np.empty((len(units), ends[-1]), np.result_type("f4", *(s.dtype for s in scans)))
@@ -94,7 +95,7 @@ def _values(scans: Sequence[Scan], units: np.ndarray) -> np.ndarray:
     return values
 
 
-def _units_in(mask: Any, scan: Scan) -> np.ndarray:
+def _units_in(mask: Any, scan: BrainImage) -> np.ndarray:
     """Return the ascending numbers of the units where a mask is neither 0 nor NaN."""
     units = np.arange(scan.size)
     if mask is None:

@@ -3,27 +3,20 @@
 import json
 import math
 import re
-import warnings
 from collections.abc import Sequence
-from numbers import Real
 from typing import Any
 
+from tuningfit._checks import LONGEST_T_R
+from tuningfit._warning import warn
 from tuningfit.io._access import reading
-from tuningfit.io._scan import Scan
+from tuningfit.io._scan import BrainImage
 
 _SECONDS = {"sec": 1.0, "second": 1.0, "msec": 1e-3, "usec": 1e-6}
-_SHORTEST, _LONGEST = 0.04, 30.0  # under a factor of 1000 apart, so ms never pass for s
+_SHORTEST = 0.04  # within a factor of 1000 of the longest, so ms never pass for s
 _ENDING = re.compile(r"(\.(func|time|dtseries))?\.\w+(\.gz)?$")
 
 
-def checked_t_r(t_r: float) -> float:
-    """Return a user's repetition time, if it can be in seconds."""
-    if not isinstance(t_r, Real) or not 0 < t_r <= _LONGEST:
-        raise ValueError(f"t_r must be in seconds, above 0 and up to {_LONGEST:g}, not {t_r!r}.")
-    return float(t_r)
-
-
-def shared_t_r(runs: Sequence[Scan]) -> float | None:
+def shared_t_r(runs: Sequence[BrainImage]) -> float | None:
     """Return the runs' repetition time in seconds, or warn if any leaves it in doubt."""
     stated = [stated_t_r(run) for run in runs]
     known = [(run.name, t_r) for run, (t_r, _) in zip(runs, stated, strict=True) if t_r]
@@ -36,12 +29,12 @@ def shared_t_r(runs: Sequence[Scan]) -> float | None:
     for run, (doubtless, evidence) in zip(runs, stated, strict=True):
         if not doubtless:
             message = f"Cannot trust the TR of {run.name}: {evidence}. Pass t_r= in seconds."
-            warnings.warn(message, stacklevel=3)
+            warn(message, UserWarning)
             return None
     return known[0][1]
 
 
-def stated_t_r(scan: Scan) -> tuple[float | None, str]:
+def stated_t_r(scan: BrainImage) -> tuple[float | None, str]:
     """Return one file's repetition time in seconds, if credible, and what the file says."""
     step, unit = scan.header_t_r()
     header = _credible(step * _SECONDS.get(unit, math.nan))
@@ -54,7 +47,7 @@ def stated_t_r(scan: Scan) -> tuple[float | None, str]:
     return None if conflict else sidecar, f"{evidence}, and its JSON sidecar {stated!r} s"
 
 
-def _sidecar(scan: Scan) -> dict[str, Any]:
+def _sidecar(scan: BrainImage) -> dict[str, Any]:
     path = scan.path and scan.path.with_name(_ENDING.sub("", scan.path.name) + ".json")
     if not path or not path.is_file():
         return {}
@@ -63,7 +56,7 @@ def _sidecar(scan: Scan) -> dict[str, Any]:
 
 
 def _credible(seconds: Any) -> float | None:
-    if isinstance(seconds, int | float) and _SHORTEST <= seconds <= _LONGEST:
+    if isinstance(seconds, int | float) and _SHORTEST <= seconds <= LONGEST_T_R:
         return float(f"{seconds:.7g}")  # headers hold float32, in which 2.1 is 2.0999999
     return None
 

@@ -36,7 +36,7 @@ class Maps:
             yield code, name, (*map(float, colour), float(code > 0))
 
 
-class Scan(ABC):
+class BrainImage(ABC):
     """An open image. Its units are numbered in C order over ``shape``."""
 
     endings: ClassVar[dict[Content, tuple[str, ...]]]  # of the files that `build` can make
@@ -95,7 +95,7 @@ class Scan(ABC):
             yield from ((span, proxy[..., span]) for span in spans)
             file.read()  # gzip tests its checksum only at the end
 
-    def require_same_geometry(self, other: "Scan") -> None:
+    def require_same_geometry(self, other: "BrainImage") -> None:
         """Check that another image has the same units in the same places."""
         if other.shape != self.shape:
             raise ValueError(

@@ -7,6 +7,7 @@ from typing import Any, Literal, Self
 import numpy as np
 import pandas as pd
 
+from tuningfit._checks import require_choice
 from tuningfit.io._design import Table
 from tuningfit.io._periods import ALWAYS, covered
 from tuningfit.io._tables import refuse
@@ -29,8 +30,7 @@ class Trains:
         observed: Sequence[np.ndarray] | None = None,
         valid: np.ndarray = ALWAYS,
     ) -> None:
-        if time_unit not in _SECONDS:
-            raise ValueError(f"time_unit must be 's' or 'ms', not {time_unit!r}.")
+        require_choice("time_unit", time_unit, list(_SECONDS))
         self.units, self.time_unit, self.seconds = units, time_unit, _SECONDS[time_unit]
         self._observed, self._valid = observed, valid
         self._times = [_sorted(*pair) for pair in zip(units, times, strict=True)]

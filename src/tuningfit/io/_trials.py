@@ -66,7 +66,7 @@ def read_trials(
     values = np.stack([source.numbers(column) for column in columns])
     times = None if exposure is None else source.numbers(exposure).to_numpy()
     if not identity:
-        return design.space(), labelled(values, columns, design.rows, times)
+        return design.space(), labelled(values, columns, design.rows, times, time_unit=None)
     if len(columns) > 1:
         raise ValueError(f"With unit=, responses has to be one column, not {columns}.")
     owners = pd.DataFrame({name: source.labels(name) for name in identity})
@@ -92,5 +92,5 @@ def read_trials(
     units = units.set_names(levels) if len(levels) > 1 else units.get_level_values(0)
     times = None if times is None else spread(times)
     about = {name: ("unit", np.asarray(own[name])[firsts]) for name in own if name not in levels}
-    wide = labelled(spread(values[0]), units, design.rows, times)
+    wide = labelled(spread(values[0]), units, design.rows, times, time_unit=None)
     return design.space(), wide.assign_coords(about)

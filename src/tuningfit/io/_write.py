@@ -13,10 +13,10 @@ import xarray as xr
 from tuningfit._files import flush, put_in_place, require_folder
 from tuningfit.io._access import PathLike
 from tuningfit.io._formats import open_scan
-from tuningfit.io._grids import Grid
+from tuningfit.io._grids import Volume
 from tuningfit.io._legend import legend_path, write_legend
 from tuningfit.io._repetition import stated_t_r
-from tuningfit.io._scan import Content, Maps, Scan
+from tuningfit.io._scan import BrainImage, Content, Maps
 
 _EACH = "{name}"
 
@@ -59,7 +59,7 @@ def write_maps(
             draft = Path(folder, _with_ending(name, scan, content, adapt=_EACH in path.name))
             maps = _gather(variables, scan, units, content, labels)
             scan.build(maps, content).to_filename(draft)
-            if isinstance(scan, Grid) and (maps.labels or (content == "maps" and maps.names[1:])):
+            if isinstance(scan, Volume) and (maps.labels or (content == "maps" and maps.names[1:])):
                 write_legend(draft, maps)
             written.append(path.with_name(draft.name))
         _publish(list(Path(folder).iterdir()), written)
@@ -93,7 +93,7 @@ def _content(variables: list[xr.DataArray], dim: str) -> Content:
     return "series" if len(variables) == 1 and {*variables[0].dims} == {dim, "time"} else "maps"
 
 
-def _with_ending(name: str, scan: Scan, content: Content, *, adapt: bool) -> str:
+def _with_ending(name: str, scan: BrainImage, content: Content, *, adapt: bool) -> str:
     """Check a file's ending, by which viewers know its content, or adapt one of the same format."""
     endings = scan.endings[content]
     if name.endswith(endings):
@@ -108,7 +108,7 @@ def _with_ending(name: str, scan: Scan, content: Content, *, adapt: bool) -> str
 
 def _gather(
     variables: list[xr.DataArray],
-    scan: Scan,
+    scan: BrainImage,
     units: np.ndarray,
     content: Content,
     labels: Sequence[str],

@@ -7,6 +7,7 @@ from typing import Literal, get_args
 
 from torch import Tensor
 
+from tuningfit._checks import require_choice
 from tuningfit.spaces import Space
 
 Number = float | Callable[[Space], float]
@@ -34,8 +35,7 @@ class Parameter:
     scale: Scale = "linear"
 
     def __post_init__(self) -> None:
-        if self.scale not in get_args(Scale):
-            raise ValueError(f"scale must be one of {get_args(Scale)}, not {self.scale!r}.")
+        require_choice("scale", self.scale, get_args(Scale))
         if not (callable(self.lower) or callable(self.upper)):
             self._check(self.lower, self.upper)
 

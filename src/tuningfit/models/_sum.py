@@ -4,10 +4,12 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import astuple
 from typing import Any, TypeVar
 
+import torch
 from torch import Tensor
 
 from tuningfit.models._model import Model, call_by_name
 from tuningfit.models._parameters import Exchange
+from tuningfit.spaces import Space
 
 Value = TypeVar("Value")
 
@@ -57,6 +59,10 @@ def Sum(*models: Model) -> Model:
             formula, _own(names, number, named) | {"baseline": baseline}
         )
 
+    def outside(space: Space, named: Mapping[str, Tensor]) -> Tensor:
+        flags = [m.outside(space, _own(m.nonlinear, n, named)) for n, m in numbered if m.outside]
+        return torch.stack(flags).all(0)
+
     return Model(
         name=f"Sum[{', '.join(model.name for model in models)}]",
         function=function,
@@ -74,6 +80,7 @@ def Sum(*models: Model) -> Model:
         ),
         terms=models,
         tabulated=any(model.tabulated for model in models),
+        outside=outside if all(model.outside for model in models) else None,
     )
 
 

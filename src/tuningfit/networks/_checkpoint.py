@@ -32,10 +32,19 @@ class Checkpoint(NamedTuple):
     def load(cls, path: Path) -> "Checkpoint":
         try:
             with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as stored:
+                if stored.zip is None or stored.zip.testzip():
+                    raise ValueError("a checksum fails")
                 about = json.loads(stored["about"].item())
                 if (version := about["checkpoint_version"]) <= CHECKPOINT_VERSION:
                     return cls._unpack(about, stored)
-        except (ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile) as error:
+        except (
+            ValueError,
+            KeyError,
+            TypeError,
+            EOFError,
+            RuntimeError,
+            zipfile.BadZipFile,
+        ) as error:
             raise ValueError(
                 f"{path} is damaged, or is not a tuningfit checkpoint ({error}). "
                 "It is untouched: move it away, or give another path."

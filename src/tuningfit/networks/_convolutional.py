@@ -4,15 +4,14 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import count, takewhile
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from tuningfit.fitting.options import require_choice, require_count
-from tuningfit.fitting.simulate import Rng
+from tuningfit._checks import Rng, require_choice, require_count
 from tuningfit.networks._seeding import draw_seed, seeded
 
 Connections = Literal["B", "BL", "BT", "BLT", "ramping"]
@@ -96,7 +95,7 @@ class RecurrentConvNet(nn.Module):
         rng: Rng = None,
     ) -> None:
         super().__init__()
-        require_choice("connections", connections, ["B", "BL", "BT", "BLT", "ramping"])
+        require_choice("connections", connections, get_args(Connections))
         if np.ndim(maps) != 1 or not len(maps):
             raise ValueError(f"maps needs a number for each layer, as in [8, 16], not {maps!r}.")
         steps = 2 * len(maps) if steps is None else steps

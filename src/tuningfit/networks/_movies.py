@@ -7,8 +7,7 @@ import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike
 
-from tuningfit.fitting.options import require_count, require_share
-from tuningfit.fitting.simulate import Rng
+from tuningfit._checks import Rng, require_count, require_share
 from tuningfit.spaces import Space, Timing
 
 _MOST_BYTES = 4 * 10**9

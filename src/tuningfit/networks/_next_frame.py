@@ -11,8 +11,8 @@ import torch
 import xarray as xr
 from torch import Tensor, nn
 
-from tuningfit.fitting.options import require_choice, resolve_device
-from tuningfit.fitting.simulate import Rng
+from tuningfit._checks import Rng, require_choice
+from tuningfit.fitting.options import resolve_device
 from tuningfit.networks._hooks import first_tensor, widest, working_dtype
 from tuningfit.networks._movies import as_frames, require_movies
 from tuningfit.networks._playback import OUTPUT, Playback

@@ -7,8 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from tuningfit.fitting.options import require_choice, require_count
-from tuningfit.fitting.simulate import Rng
+from tuningfit._checks import Rng, require_choice, require_count
 from tuningfit.networks._cells import CELLS, CellMaker, through_time
 from tuningfit.networks._movies import image_shape
 from tuningfit.networks._seeding import Dropout, draw_seed, seeded

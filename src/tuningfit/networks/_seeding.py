@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from tuningfit.fitting.simulate import Rng
+from tuningfit._checks import Rng
 
 _MULTIPLIER = 741_103_597  # is 5 modulo 8, so an odd key goes through 2 ** 30 values
 

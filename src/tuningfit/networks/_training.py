@@ -12,15 +12,9 @@ import torch
 import xarray as xr
 from torch import nn
 
+from tuningfit._checks import Rng, require_count, require_keywords, require_share
 from tuningfit._files import destination
-from tuningfit.fitting.options import (
-    progress_bar,
-    require_count,
-    require_keywords,
-    require_share,
-    resolve_device,
-)
-from tuningfit.fitting.simulate import Rng
+from tuningfit.fitting.options import progress_bar, resolve_device
 from tuningfit.networks._checkpoint import Checkpoint
 from tuningfit.networks._identity import described, require_same, sketch
 from tuningfit.networks._seeding import draw_seed

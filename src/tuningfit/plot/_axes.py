@@ -1,5 +1,6 @@
 """Make, scale and label axes."""
 
+import re
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -11,7 +12,8 @@ else:
     Axes = Any  # matplotlib loads only when something is drawn
 
 FIT, DATA, GUIDE = "C0", "0.2", "0.65"
-_MOST_TICKS = 10
+_MOST_TICKS, _MOST_CHARACTERS = 10, 28
+_PLACES = {"center", "peak", "axis", "sigma", "fwhm", "half", "width", "offset"}
 
 
 def new_axes(ax: Axes | None, size: tuple[float, float] = (4.5, 3.4), polar: bool = False) -> Axes:
@@ -45,17 +47,15 @@ def label(name: object, unit: str | None = None) -> str:
 def parameter_label(name: str, about: Mapping[str, Any]) -> str:
     """Label a parameter, with its unit where its name and the result's provenance tell that."""
     features, units = about.get("features", ()), about.get("units", {})
-    kind, _, feature = name.partition("_")
-    if name in ("angle", "polar_angle") or name == "hrf_delay":
-        return label(name, "s" if name == "hrf_delay" else "degrees")
+    stem = re.sub(r"(_\d+)?(_stderr|_low|_high)?$", "", name)
+    kind, _, feature = stem.partition("_")
+    if stem in ("angle", "polar_angle", "hrf_delay"):
+        return label(name, "s" if stem == "hrf_delay" else "degrees")
     if "aperture" in features:
         return label(name, "degrees" if kind in _PLACES | {"eccentricity", "size"} else None)
     feature = feature or (features[0] if len(features) == 1 else "")
-    in_logs = kind == "sigma" and about.get("model") == "LogGaussian"
+    in_logs = kind == "sigma" and "LogGaussian" in about.get("model", "")
     return label(name, units.get(feature) if kind in _PLACES and not in_logs else None)
-
-
-_PLACES = {"center", "peak", "axis", "sigma", "fwhm", "half"}
 
 
 def logarithmic(levels: np.ndarray) -> bool:
@@ -84,14 +84,18 @@ def scale_for(ax: Axes, axis: str, levels: np.ndarray) -> None:
 def plain_numbers(axis: Any, values: np.ndarray) -> None:
     """Mark a log axis at these values, or at round ones among them, and write 0.5 and 20 so."""
     ticks = np.unique(values[np.isfinite(values)])
-    if len(ticks) > _MOST_TICKS:
+    if len(ticks) > _MOST_TICKS or sum(map(len, map(_plain, ticks))) > _MOST_CHARACTERS:
         low, high = ticks[ticks > 0][[0, -1]]
         decades = np.arange(np.floor(np.log10(low)), np.log10(high) + 1)
         steps = [1] if high > 300 * low else [1, 2, 5] if high > 10 * low else [1, 1.5, 2, 3, 5, 7]
         even = np.outer(10 ** decades[:: 1 + len(decades) // _MOST_TICKS], steps).ravel()
         ticks = np.append(ticks[ticks == 0], even[(even >= low) & (even <= high)])
-    axis.set_ticks(ticks, [f"{float(f'{tick:.3g}'):g}" for tick in ticks])
+    axis.set_ticks(ticks, list(map(_plain, ticks)))
     axis.set_ticks([], minor=True)
+
+
+def _plain(number: float) -> str:
+    return f"{float(f'{number:.3g}'):g}"
 
 
 def few_ticks(axis: Any, integer: bool = False) -> None:
@@ -100,13 +104,17 @@ def few_ticks(axis: Any, integer: bool = False) -> None:
     axis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10], integer=integer))
 
 
-def round_the_cycle(ax: Axes, cycle: float) -> float:
+def round_the_cycle(ax: Axes, cycle: float | None) -> float:
     """Mark a circular feature on the x axis, and return the factor from its values to places."""
     polar = ax.name == "polar"
+    if not cycle:
+        if polar:
+            raise ValueError("Polar axes are only for what is circular.")
+        return 1.0
     factor = 2 * np.pi / cycle if polar else 1.0
     ax.set_axisbelow(True)
     ticks = np.linspace(0, cycle, 8 if polar else 5, endpoint=not polar)
-    ax.set_xticks(ticks * factor, [f"{tick:.3g}" for tick in ticks])
+    ax.set_xticks(ticks * factor, [f"{tick:.{4 if cycle > 10 else 3}g}" for tick in ticks])
     return factor
 
 

@@ -5,15 +5,15 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from tuningfit.fitting.options import require_share
+from tuningfit._checks import Rng, require_share
 from tuningfit.fitting.predict import predict
-from tuningfit.fitting.simulate import Rng
+from tuningfit.fitting.stimuli import feature_values, require_pair
 from tuningfit.inference.bootstrap import replicates
 from tuningfit.models import Model
 from tuningfit.observation import Observation
 from tuningfit.plot._axes import (
     DATA,
-    FIT,
+    GUIDE,
     Axes,
     few_ticks,
     label,
@@ -25,7 +25,7 @@ from tuningfit.plot._axes import (
 from tuningfit.plot._unit import Unit, coarsened
 from tuningfit.spaces import Circular, Space
 
-_POINTS, _SAMPLES = 300, 400
+_POINTS, _SAMPLES, _MOST_LEVELS = 300, 400, 128
 
 
 def curve(
@@ -60,6 +60,7 @@ def curve(
     ax : Axes, optional
         New axes are polar for a circular feature. Given ones may be polar or not.
     """
+    require_pair(model, space)
     one = Unit(model, space, responses, result, unit, observation, exposure, weights)
     names = model.features or space.names
     if len(names) != 1 or space[names[0]].ndim != 1:
@@ -68,38 +69,36 @@ def curve(
             "Use plot.maps for two, and plot.series or plot.coverage for a pRF."
         )
     name, cycle = names[0], space.cycle(names[0])
-    feature = space[name] % cycle if cycle else space[name]
+    (feature,) = feature_values(names, space, blanks=True)
     seen = one.weights.any(0) if observation is None and one.weights.any() else ~np.isnan(feature)
     levels = np.unique(feature[seen])
     x = np.linspace(0, cycle, _POINTS) if cycle else _between(levels)
     fine = Space({name: Circular(x, cycle) if cycle else x})
-    ax = new_axes(ax, polar=bool(cycle))
-    if ax.name == "polar" and not cycle:
-        raise ValueError(f"Polar axes need a circular feature, which {name!r} is not.")
-    factor = round_the_cycle(ax, cycle) if cycle else 1.0
+    ax, xlabel = new_axes(ax, polar=bool(cycle)), label(name, space.units.get(name))
+    factor = round_the_cycle(ax, cycle)
     if one.fitted:
-        if level is not None:
-            require_share("level", level)
-            draws = replicates(model, one.measurements, one.place, one.result, _SAMPLES, rng)
-            ends = predict(model, fine, draws).quantile(
-                [(1 - level) / 2, (1 + level) / 2], "sample"
-            )
-            ax.fill_between(x * factor, *ends.values, color=FIT, alpha=0.2, linewidth=0)
-        ax.plot(x * factor, predict(model, fine, one.result), color=FIT)
+        (line,) = ax.plot(x * factor, predict(model, fine, one.result))
+    if one.fitted and level is not None:
+        require_share("level", level)
+        draws = replicates(model, one.measurements, one.place, one.result, _SAMPLES, rng)
+        ends = predict(model, fine, draws).quantile([(1 - level) / 2, (1 + level) / 2], "sample")
+        ax.fill_between(x * factor, *ends.values, color=line.get_color(), alpha=0.2, linewidth=0)
     if observation is None:
-        data = one.means(coarsened(feature))
-        ax.errorbar(
-            data.index * factor, data["mean"], data["error"], fmt="o", color=DATA, markersize=4
-        )
+        data = one.means(coarsened(feature, _MOST_LEVELS))
+        style: dict[str, Any] = {"fmt": "o", "color": DATA, "markersize": 4}
+        ax.errorbar(data.index * factor, data["mean"], data["error"], **style)
+        xlabel += f", in {len(data)} bins" * (len(data) < len(levels))
     if not cycle:
         scale_for(ax, "x", levels)
-    ax.set(xlabel=label(name, space.units.get(name)), title=one.title)
     if ax.name == "polar":
-        ax.set_ylim(bottom=min(0.0, ax.dataLim.y0))
+        ax.update_datalim([(0, 0)])
+        if ax.dataLim.y0 < 0:  # so the centre is not zero, which this circle is
+            ax.plot(x * factor, 0 * x, color=GUIDE, linewidth=1.5, zorder=1)
+        ax.autoscale_view()
         few_ticks(ax.yaxis)
-        ax.set_xlabel(f"{one.quantity} by {ax.get_xlabel()}")
+        ax.set(xlabel=f"{one.quantity} by {xlabel}", title=one.title)
     else:
-        ax.set_ylabel(one.quantity)
+        ax.set(xlabel=xlabel, ylabel=one.quantity, title=one.title)
     return ax
 
 

@@ -7,10 +7,14 @@ import pandas as pd
 import xarray as xr
 
 from tuningfit.fitting.predict import predict
+from tuningfit.fitting.stimuli import require_pair
 from tuningfit.models import Model
+from tuningfit.observation import Observation
 from tuningfit.plot._axes import label, logarithmic, row_of_axes, scale_for
 from tuningfit.plot._unit import Unit, coarsened
 from tuningfit.spaces import Space
+
+_MOST_LEVELS = 64
 
 
 def maps(
@@ -20,6 +24,7 @@ def maps(
     result: xr.Dataset,
     *,
     unit: Any = None,
+    observation: Observation | None = None,
     exposure: Any = None,
     weights: Any = None,
     axes: Any = None,
@@ -28,41 +33,54 @@ def maps(
 
     Parameters
     ----------
-    model, space, responses, result, unit, exposure, weights
+    model, space, responses, result, unit, observation, exposure, weights
         As in `curve`. The model, or else the space, has to have two features.
     axes : three Axes, optional
-        For the data, the fit and the residual. Stimuli that were not shown stay blank.
+        For the data, the fit and the residual. Stimuli that were not shown stay blank. For time
+        series there is one, for the fitted response before the HRF.
     """
-    one = Unit(model, space, responses, result, unit, None, exposure, weights)
+    require_pair(model, space)
+    one = Unit(model, space, responses, result, unit, observation, exposure, weights)
     names = model.features if len(model.features) == 2 else space.names
     if len(names) != 2 or any(space[name].ndim != 1 for name in names):
         raise ValueError(f"Maps need two features, not {list(names)}. Use plot.curve for one.")
-    cycles = [space.cycle(name) for name in names]
-    features = [
-        coarsened(space[n] % c if c else space[n]) for n, c in zip(names, cycles, strict=True)
-    ]
-    data = one.means(*features)["mean"]
-    fit = one.means(*features, values=predict(model, space, one.result).values)["mean"]
+    shown = ~np.isnan([space[name] for name in names]).any(0)
+    features = [coarsened(_unbroken(space[n][shown], space.cycle(n)), _MOST_LEVELS) for n in names]
+    panels: dict[str, tuple[pd.Series, dict[str, Any]]]
+    if observation is None:
+        means = one.means(*features)
+        data, fit = means["mean"], means["fit"]
+        shared = {"vmin": np.fmin(data.min(), fit.min()), "vmax": np.fmax(data.max(), fit.max())}
+        reach = np.nan_to_num((data - fit).abs().max()) or 1.0
+        diverging = {"vmin": -reach, "vmax": reach, "cmap": "RdBu_r"}
+        panels = {"data": (data, shared), "fit": (fit, shared), "residual": (data - fit, diverging)}
+    else:
+        neural = pd.Series(predict(model, space.select(shown), one.result).values)
+        panels = {"fit": (neural.groupby(features).mean(), {})}
     x, y = (np.unique(feature) for feature in features)
-    shared = {"vmin": np.fmin(data.min(), fit.min()), "vmax": np.fmax(data.max(), fit.max())}
-    reach = np.nan_to_num((data - fit).abs().max()) or 1.0
-    panels: dict[str, tuple[pd.Series, dict[str, Any]]] = {
-        "data": (data, shared),
-        "fit": (fit, shared),
-        "residual": (data - fit, {"vmin": -reach, "vmax": reach, "cmap": "RdBu_r"}),
-    }
-    axes, meshes = row_of_axes(axes, 3, (11, 3.2)), []
+    axes = row_of_axes(axes, len(panels), (1.1 + 3.3 * len(panels), 3.2))
     for ax, (title, (values, colours)) in zip(axes, panels.items(), strict=True):
         image = values.unstack(0).reindex(index=y, columns=x).to_numpy()
-        meshes.append(ax.pcolormesh(_edges(x), _edges(y), image, **colours))
+        mesh = ax.pcolormesh(_edges(x), _edges(y), image, **colours)
         scale_for(ax, "x", x)
         scale_for(ax, "y", y)
         ax.set(xlabel=label(names[0], space.units.get(names[0])), facecolor="0.92")
         ax.set_title(f"{title}: {one.title}" if title == "fit" and one.title else title)
+        if title != "data":
+            ax.figure.colorbar(mesh, ax=ax, label=one.quantity if title == "fit" else "data - fit")
     axes[0].set_ylabel(label(names[1], space.units.get(names[1])))
-    axes[1].figure.colorbar(meshes[1], ax=axes[1], label=one.quantity)
-    axes[2].figure.colorbar(meshes[2], ax=axes[2], label="data - fit")
     return axes
+
+
+def _unbroken(values: np.ndarray, cycle: float | None) -> np.ndarray:
+    """Cut a cycle in its widest gap, so that stimuli on both sides of 0 stay together."""
+    if not cycle:
+        return values
+    values, levels = values % cycle, np.unique(values % cycle)
+    gaps = np.diff(levels, prepend=levels[-1] - cycle)
+    if gaps.max() < 1.5 * gaps[0]:
+        return values
+    return values - cycle * (values >= levels[gaps.argmax()])
 
 
 def _edges(levels: np.ndarray) -> np.ndarray:

@@ -22,7 +22,7 @@ def learning(history: xr.DataArray, *, ax: Axes | None = None) -> Axes:
     """
     if "epoch" not in getattr(history, "dims", ()):
         raise ValueError("learning takes a history with an 'epoch' dim, as train returns.")
-    ax, history = new_axes(ax), history.transpose(..., "epoch")
+    ax, history = new_axes(ax), history.compute().transpose(..., "epoch")
     lines = ax.plot(history.epoch, history.values.reshape(-1, history.shape[-1]).T, linewidth=1)
     if 1 < len(lines) <= _MOST_NAMED:
         dims = history.dims[:-1]
@@ -66,8 +66,12 @@ def rdms(
     movie = movie.transpose(..., *pair)
     stack = movie.values.reshape(-1, *movie.shape[-2:])
     count = min(frames, len(stack)) if axes is None else np.size(axes)
+    if count > len(stack):
+        raise ValueError(f"There are {count} axes, but only {len(stack)} frames.")
     chosen = np.linspace(0, len(stack) - 1, count).round().astype(int)
-    images = np.where(np.eye(stack.shape[1]), np.nan, stack[chosen])
+    images = np.where(
+        movie.stimulus_a.values[:, None] == movie.stimulus_b.values, np.nan, stack[chosen]
+    )
     limits = {"vmin": np.nanmin(images), "vmax": np.nanmax(images)} if shared else {}
     axes = row_of_axes(axes, count, (1.4 * count + 1, 1.8))
     for ax, place, values in zip(axes, chosen, images, strict=True):

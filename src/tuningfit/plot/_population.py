@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from tuningfit.fitting.overview import provenance
+from tuningfit.fitting.results import provenance_of
 from tuningfit.plot._axes import (
     FIT,
     GUIDE,
@@ -39,13 +39,17 @@ def distribution(result: xr.Dataset, name: str, *, bins: int = 24, ax: Axes | No
     ax : Axes, optional
         New axes are polar for a parameter that wraps, which has no median.
     """
+    if not isinstance(result, xr.Dataset):
+        raise TypeError("distribution takes a whole result, and the name of one of its variables.")
     _require(name, [n for n, v in result.data_vars.items() if v.dtype.kind in "iuf"], "variable")
-    values, about = np.ravel(result[name]), provenance(result)
+    values, about = np.ravel(result[name]), provenance_of(result)
+    if "models" in about and result[name].sizes.get("model", 1) > 1:
+        raise ValueError(f"Each model has its own {name}. Choose one with .sel(model=...).")
     values, cycle = values[np.isfinite(values)], about.get("wrapping", {}).get(name)
     ax = new_axes(ax, polar=bool(cycle))
-    style: dict[str, Any] = {"color": FIT, "edgecolor": "white", "linewidth": 0.5}
+    style: dict[str, Any] = {"alpha": 0.8, "edgecolor": "white", "linewidth": 0.5}
+    factor = round_the_cycle(ax, cycle)
     if cycle:
-        factor = round_the_cycle(ax, cycle)
         ax.hist(values % cycle * factor, np.linspace(0, cycle * factor, bins + 1).tolist(), **style)
     elif len(values):
         low, high = np.quantile(values, [0.05, 0.95])
@@ -86,7 +90,9 @@ def comparison(
     own = [scores.sel(model=name) for name in (x, y)]
     across, up = (np.ravel(part.r2).clip(_LOWEST_SCORE) for part in own)
     best, ax = np.ravel(own[0].best), new_axes(ax, (4.2, 4))
-    colours = {"undecided": GUIDE, "constant": "black"} | {m: f"C{k}" for k, m in enumerate(models)}
+    colours = {"undecided": GUIDE, "constant": "black"} | {
+        m: f"C{k}" for k, m in enumerate(provenance_of(scores).get("models", models))
+    }
     shown = {}
     for verdict, colour in colours.items():
         if (chosen := (best == verdict) & np.isfinite(across + up)).any():
@@ -117,12 +123,12 @@ def recovery(
     """
     _require("truth", list(report), "variable")
     _require(parameter, report.parameter.values.tolist(), "parameter")
-    own = report.sel(parameter=parameter)
+    own = _by_model(report).sel(parameter=parameter)
     having = own.model.values[own.truth.notnull().any("unit").values].tolist()
     model = having[0] if model is None else model
     _require(model, having, f"model with {parameter}")
     truth, estimate = (own[name].sel(model=model).values for name in ("truth", "estimate"))
-    about = provenance(report).get("models", {}).get(model, {})
+    about = provenance_of(report).get("models", {}).get(model, {})
     if cycle := about.get("wrapping", {}).get(parameter):
         estimate = truth + (estimate - truth + cycle / 2) % cycle - cycle / 2
     ax = new_axes(ax, (4, 4))
@@ -136,7 +142,7 @@ def recovery(
     else:
         diagonal(ax, low, high)
     name = parameter_label(parameter, about)
-    error = own.error.sel(model=model).item()
+    error = np.nanmedian(abs(estimate - truth))
     ax.set(xlabel=f"true {name}", ylabel=f"estimated {name}")
     ax.set_title(text(f"{model}: median error {error:.2g}"))
     return ax
@@ -153,7 +159,7 @@ def confusion(report: xr.Dataset, *, ax: Axes | None = None) -> Axes:
         Where to draw.
     """
     _require("confusion", list(report), "variable")
-    shares = report.confusion.transpose("model", "best")
+    shares = _by_model(report).confusion.transpose("model", "best")
     ax = new_axes(ax, (1.5 + shares.shape[1], 1 + 0.8 * len(shares)))
     ax.imshow(shares, vmin=0, vmax=1, cmap="Blues", aspect="auto")
     for (row, column), share in np.ndenumerate(shares.values):
@@ -163,6 +169,10 @@ def confusion(report: xr.Dataset, *, ax: Axes | None = None) -> Axes:
     ax.set_yticks(range(len(shares)), map(text, shares.model.values))
     ax.set(xlabel="verdict", ylabel="true model")
     return ax
+
+
+def _by_model(report: xr.Dataset) -> xr.Dataset:
+    return report if "model" in report.dims else report.expand_dims("model")
 
 
 def _require(name: object, names: list[Any] | Mapping[Any, Any], kind: str) -> None:

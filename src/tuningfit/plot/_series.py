@@ -3,10 +3,9 @@
 from typing import Any
 
 import numpy as np
-import torch
 import xarray as xr
 
-from tuningfit.fitting.predict import predict
+from tuningfit.fitting.stimuli import require_pair
 from tuningfit.models import Model
 from tuningfit.observation import Observation
 from tuningfit.plot._axes import DATA, FIT, GUIDE, Axes, new_axes
@@ -34,22 +33,18 @@ def series(
     ax : Axes, optional
         Where to draw.
     """
+    require_pair(model, space)
     one = Unit(model, space, responses, result, unit, observation, None, weights)
     if (scan := one.measurements.scan) is None:
         raise TypeError("A time series needs its observation, such as fmri.Bold(t_r=2.0).")
-    fitted = predict(model, space, one.result, observation=observation).values
-    seen, signal = one.weights > 0, one.values
-    if one.fitted:
-        frame, _ = next(scan.frames(torch.tensor(one.weights).view(1, -1)))
-        residual = frame.clean(torch.tensor((signal - fitted) * seen).view(1, -1)) / frame.root
-        signal = fitted + residual.view(seen.shape).numpy()
-    mean = np.ma.average(np.ma.array(signal, mask=~seen), axis=0, weights=one.weights)
-
+    mean = np.ma.average(np.ma.array(one.values, mask=one.weights == 0), 0, one.weights)
     step, run = scan.schedule.step, scan.schedule.run
     time, borders = step * np.arange(len(run)), np.flatnonzero(np.diff(run)) + 1
     ax = new_axes(ax, (8, 2.8))
     ax.plot(time, mean, ".-", color=DATA, markersize=3, linewidth=0.4, label="data")
-    ax.plot(*(np.insert(v, borders, np.nan) for v in (time, fitted)), color=FIT, label="fit")
+    ax.plot(
+        *(np.insert(v, borders, np.nan) for v in (time, one.prediction)), color=FIT, label="fit"
+    )
     for border in borders:
         ax.axvline(time[border] - step / 2, color=GUIDE, linewidth=1)
     ax.set(xlabel="time (s)", ylabel=one.quantity, title=one.title, xlim=(-step, time[-1] + step))

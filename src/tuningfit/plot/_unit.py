@@ -1,6 +1,5 @@
 """One unit's responses and fit, which the plots of single units share."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -8,20 +7,26 @@ import pandas as pd
 import torch
 import xarray as xr
 
+from tuningfit._engine.poisson import deviance
 from tuningfit.fitting.measurements import Measurements
-from tuningfit.fitting.overview import provenance
-from tuningfit.fitting.responses import STIMULUS, as_data_array, loaded
-from tuningfit.fitting.stimuli import require_pair
+from tuningfit.fitting.predict import predict
+from tuningfit.fitting.responses import STIMULUS, as_data_array
+from tuningfit.fitting.results import provenance_of
 from tuningfit.models import Model
 from tuningfit.observation import TIME, Observation
 from tuningfit.plot._axes import label, text
+from tuningfit.plot._selection import Selected, select
 from tuningfit.spaces import Space
 
-_MOST_LEVELS, _BINS = 48, 24
+_BINS = 24
+_SAME_R2 = 2e-3
 
 
 class Unit:
-    """``values`` and ``weights`` are (repeat, presentation), and both 0 where missing."""
+    """``values`` and ``weights`` are (repeat, presentation), and both 0 where missing.
+
+    Counts are rates, and time series have lost the drift and confounds that the fit leaves over.
+    """
 
     def __init__(
         self,
@@ -34,92 +39,102 @@ class Unit:
         exposure: Any = None,
         weights: Any = None,
     ) -> None:
-        require_pair(model, space)
         if not isinstance(result, xr.Dataset):
             raise TypeError(f"The fourth argument must be a result, not {type(result).__name__}.")
-        about, axis = provenance(result), STIMULUS if observation is None else TIME
-        if about.get("observation") and observation is None:
-            raise ValueError("This result was fitted to time series. Give its observation= too.")
-        responses = as_data_array(responses, axis)
-        how = about.get("likelihood", "gaussian"), weights, exposure, observation
-        self.measurements = Measurements(space, responses, *how)
-        if about.get("weighted") and weights is None:
-            raise ValueError("This result was fitted with weights. Give those weights= too.")
-        if about.get("exposed") and not self.measurements.exposed:
-            raise ValueError("This result was fitted with an exposure. Give that exposure= too.")
+        if lacking := [n for n in model.parameters if n not in result and n not in model.fixed]:
+            raise ValueError(f"The result lacks {lacking}, which {model.name} has.")
+        self.measurements = _as_fitted(result, space, responses, observation, exposure, weights)
+        chosen = select(result, self.measurements.units.template, unit)
+        self.result, self.place = chosen.result, np.array([chosen.place])
+        self.prediction = predict(model, space, self.result, observation=observation).values
+        self.fitted = bool(np.isfinite(self.prediction).all())
+        self.values, self.weights = _taken(self.measurements, self.place)
+        self.title = self._title(chosen, self._clean_and_score() if self.fitted else np.nan)
 
-        units = self.measurements.units
-        wanted = _selection(unit, [*result.dims] or [*units.dims])
-        self.result = loaded(_pick(result, wanted))
-        wanted |= _own_labels(self.result, [*wanted, *units.dims])
-        places = units.template.copy(data=np.arange(units.size).reshape(units.shape))
-        self.place = np.array([_pick(places, wanted).item()])
-        if self.measurements.chunked:
-            data = self.measurements.data.data[np.unravel_index(self.place[0], units.shape)]
-            self.measurements.hold(self.place, np.asarray(data)[None])
-        taken = self.measurements.take(self.place, torch.device("cpu"))
-        values = taken[0][0].numpy()
-        self.weights = np.isfinite(values) * (1.0 if taken[1] is None else taken[1][0].numpy())
-        self.values = np.where(self.weights > 0, values, 0.0)
-
-        self.fitted = all(np.isfinite(self.result[n]) for n in model.parameters if n in self.result)
-        named = [f"{dim} {value}" for dim, value in wanted.items()]
-        fit = f"R² = {self.result.r2.item():.2f}" if self.fitted and "r2" in result else ""
-        status = self.result.status.item() if "status" in result else "ok"
-        self.title = text(", ".join(filter(None, [*named, fit, status * (status != "ok")])))
-        if how[0] == "poisson":
-            own = exposure is None and self.measurements.exposed
-            self.quantity = label("rate", "spikes/s" if own else None)
+        data = self.measurements.data
+        if self.measurements.likelihood == "poisson":
+            times = data.coords.get("exposure") if exposure is None else exposure
+            seconds = getattr(times, "attrs", {}).get("units") == "s"
+            self.quantity = label("rate", "spikes/s" if seconds else None)
         else:
-            self.quantity = label(responses.name or "response", responses.attrs.get("units"))
+            self.quantity = label(data.name or "response", data.attrs.get("units"))
 
-    def means(self, *features: np.ndarray, values: np.ndarray | None = None) -> pd.DataFrame:
-        """Return the responses' or values' ``mean`` and its ``error``, by the features."""
+    def means(self, *features: np.ndarray) -> pd.DataFrame:
+        """Return the responses' ``mean``, its ``error`` and the mean ``fit``, by the features."""
         seen = self.weights > 0
-        keys = [np.broadcast_to(feature, seen.shape)[seen] for feature in features]
-        y, w = (
-            np.broadcast_to(self.values if values is None else values, seen.shape)[seen],
-            self.weights[seen],
-        )
-        sums = pd.DataFrame({"w": w, "wy": w * y, "n": 1}).groupby(keys)
-        residuals = y - (sums.wy.transform("sum") / sums.w.transform("sum")).to_numpy()
-        squares, totals = pd.Series(w * residuals**2).groupby(keys).sum(), sums.sum()
-        error = np.sqrt(squares / totals.w / (totals.n - 1))
-        return pd.DataFrame({"mean": totals.wy / totals.w, "error": error})
+        fit, *keys = (np.broadcast_to(v, seen.shape)[seen] for v in (self.prediction, *features))
+        y, w = self.values[seen], self.weights[seen]
+        groups = pd.DataFrame({"w": w, "y": w * y, "fit": w * fit, "n": 1}).groupby(keys)
+        residuals = y - (groups.y.transform("sum") / groups.w.transform("sum")).to_numpy()
+        squares, sums = pd.Series(w * residuals**2).groupby(keys).sum(), groups.sum(min_count=1)
+        error = np.sqrt(squares / sums.w / (sums.n - 1))
+        return pd.DataFrame({"mean": sums.y / sums.w, "error": error, "fit": sums.fit / sums.w})
+
+    def _clean_and_score(self) -> float:
+        """Take nuisance terms from `values`, and return the fit's R2 on them."""
+        y, w = (torch.tensor(part).view(1, -1) for part in (self.values, self.weights))
+        fit = torch.tensor(self.prediction).repeat(len(self.values))
+        if scan := self.measurements.scan:
+            frame, _ = next(scan.frames(w))
+            residual = frame.clean((y - fit) * frame.seen)
+            cleaned = (fit + residual / frame.root).nan_to_num(0.0)
+            self.values = cleaned.view(self.values.shape).numpy()
+            return float(1 - residual.square().sum() / frame.clean(y).square().sum())
+        poisson, mean = self.measurements.likelihood == "poisson", (w * y).sum() / w.sum()
+        losses = [
+            deviance(y, v.clamp(min=1e-12 * mean)) if poisson else (y - v) ** 2 for v in (fit, mean)
+        ]
+        return float(1 - (w * losses[0]).sum() / (w * losses[1]).sum())
+
+    def _title(self, chosen: Selected, r2: float) -> str:
+        stated = float(self.result.get("r2", np.nan))
+        if chosen.by_position and abs(r2 - stated) > _SAME_R2:
+            raise ValueError(
+                f"This unit's fit has an R2 of {stated:.2f}, but {r2:.2f} on the responses at that "
+                "position. If you dropped or sorted units, label them before fitting, as with "
+                "responses.assign_coords(unit=range(n)), or give one unit of each."
+            )
+        parts = [f"{name} {value}" for name, value in chosen.labels.items()]
+        status = self.result.status.item() if "status" in self.result else "ok"
+        parts += [f"R² = {r2:.2f}"] * self.fitted
+        parts += [status if isinstance(status, str) else "masked"] * (status != "ok")
+        return text(", ".join(parts))
 
 
-def coarsened(feature: np.ndarray) -> np.ndarray:
-    """Return a feature as it is or, if it is continuous, as the means of equally full bins."""
-    levels = np.unique(feature)
-    if len(levels) <= _MOST_LEVELS:
+def _as_fitted(
+    result: xr.Dataset,
+    space: Space,
+    responses: Any,
+    observation: Observation | None,
+    exposure: Any,
+    weights: Any,
+) -> Measurements:
+    """Return the measurements, if they have all that the fit had."""
+    about = provenance_of(result)
+    if about.get("observation") and observation is None:
+        raise ValueError("This result was fitted to time series. Give its observation= too.")
+    responses = as_data_array(responses, STIMULUS if observation is None else TIME)
+    likelihood = about.get("likelihood", "gaussian")
+    found = Measurements(space, responses, likelihood, weights, exposure, observation)
+    if about.get("weighted") and not found.weighted:
+        raise ValueError("This result was fitted with weights. Give those weights= too.")
+    if about.get("exposed") and not found.exposed:
+        raise ValueError("This result was fitted with an exposure. Give that exposure= too.")
+    return found
+
+
+def _taken(measurements: Measurements, place: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    if measurements.chunked:
+        own = measurements.data.data[np.unravel_index(place[0], measurements.units.shape)]
+        measurements.hold(place, np.asarray(own)[None])
+    values, given = measurements.take(place, torch.device("cpu"))
+    weights = np.isfinite(values[0].numpy()) * (1.0 if given is None else given[0].numpy())
+    return np.where(weights > 0, values[0].numpy(), 0.0), weights
+
+
+def coarsened(feature: np.ndarray, most: int) -> np.ndarray:
+    """Return a feature as it is or, if it has over ``most`` values, as equally full bins' means."""
+    if len(np.unique(feature)) <= most:
         return feature
     edges = np.quantile(feature, np.linspace(0, 1, _BINS + 1)[1:-1])
     return pd.Series(feature).groupby(edges.searchsorted(feature)).transform("mean").to_numpy()
-
-
-def _selection(unit: Any, dims: list[Any]) -> dict[Any, Any]:
-    if isinstance(unit, Mapping):
-        return dict(unit)
-    if unit is None:
-        return {}
-    if len(dims) != 1:
-        raise ValueError(f"Give unit= as a dict with a label for each of the dims {dims}.")
-    return {dims[0]: unit}
-
-
-def _own_labels(result: xr.Dataset, dims: Any) -> dict[Any, Any]:
-    return {dim: result[dim].item() for dim in dims if dim in result.coords}
-
-
-def _pick(values: Any, wanted: Mapping[Any, Any]) -> Any:
-    try:
-        values = values.sel(
-            {d: v for d, v in wanted.items() if d in values.dims or d in values.xindexes}
-        )
-    except (KeyError, IndexError):
-        raise ValueError(
-            f"There is no unit {dict(wanted)}. Give unit= a label, as in .sel."
-        ) from None
-    if any(size != 1 for size in values.sizes.values()):
-        raise ValueError(f"This plot shows one of {dict(values.sizes)}. Choose it with unit=.")
-    return values.squeeze()

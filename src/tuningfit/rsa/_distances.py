@@ -1,11 +1,11 @@
 """Distances between patterns, as tensors."""
 
-from typing import Literal
+from typing import Literal, get_args
 
 import torch
 from torch import Tensor
 
-from tuningfit.fitting.options import require_choice
+from tuningfit._checks import require_choice
 
 Metric = Literal["correlation", "cosine", "euclidean"]
 
@@ -26,7 +26,7 @@ def distances(patterns: Tensor, metric: Metric = "correlation") -> Tensor:
     Tensor
         Over (..., stimulus, stimulus).
     """
-    require_choice("metric", metric, ["correlation", "cosine", "euclidean"])
+    require_choice("metric", metric, get_args(Metric))
     if metric == "euclidean":
         squares = squared_distances(patterns)
         return torch.where(

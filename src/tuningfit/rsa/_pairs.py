@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from tuningfit.fitting.warning import warn
+from tuningfit._warning import warn
 
 SIDES = ("stimulus_a", "stimulus_b")
 PAIR = "pair"

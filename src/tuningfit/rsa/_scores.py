@@ -1,15 +1,14 @@
 """Score RDMs against each other, and against what noise allows."""
 
-from typing import Literal
+from typing import Literal, get_args
 
 import numpy as np
 import xarray as xr
 
-from tuningfit.fitting.options import require_choice
+from tuningfit._checks import require_choice
 from tuningfit.rsa._pairs import PAIR, listed, listed_alike, square, warn_undefined
 
 Method = Literal["pearson", "spearman", "cosine"]
-_METHODS: list[str | None] = ["pearson", "spearman", "cosine"]
 _BLOCK_ELEMENTS = 2**17
 _ROUNDING = 1e-12
 
@@ -33,7 +32,7 @@ def compare(first: xr.DataArray, second: xr.DataArray, method: Method = "pearson
         Over the other dims of both. It is NaN where either RDM is missing and, with a warning,
         where either is constant.
     """
-    require_choice("method", method, _METHODS)
+    require_choice("method", method, get_args(Method))
     return _similarity(*listed_alike(first, second), method, PAIR)
 
 
@@ -87,7 +86,7 @@ def noise_ceiling(
         Each subject's similarity to the mean of the others, ``lower``, and of all, ``upper``.
         The ceiling is their mean over subjects.
     """
-    require_choice("method", method, _METHODS)
+    require_choice("method", method, get_args(Method))
     pairs = listed(square(rdms))
     _require_dim(pairs, over, 2)
     known = pairs.count(PAIR).values[..., None].clip(min=1)

@@ -9,7 +9,7 @@ import xarray as xr
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from tuningfit.fitting.options import require_share
+from tuningfit._checks import require_share
 from tuningfit.fitting.responses import as_numpy
 from tuningfit.rsa._pairs import SIDES, listed, square
 from tuningfit.rsa._readout import FRAME_DIMS

@@ -1,7 +1,6 @@
 """The base of all spaces, and the space of plain named features."""
 
 import copy
-import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Self
@@ -9,6 +8,8 @@ from typing import Self
 import numpy as np
 import torch
 from numpy.typing import ArrayLike, NDArray
+
+from tuningfit._warning import warn
 
 Array = NDArray[np.float64]
 
@@ -69,6 +70,12 @@ class Space:
     def cycle(self, name: str) -> float | None:
         """Return the length of a circular feature's cycle, or None for any other feature."""
         return self._cycles.get(name)
+
+    def select(self, stimuli: ArrayLike) -> Self:
+        """Return a copy with only some stimuli, given as a mask or as indices."""
+        other, index = copy.copy(self), np.asarray(stimuli)
+        other._features = {n: _as_feature(n, values[index]) for n, values in self._features.items()}
+        return other
 
     def with_units(self, **units: str) -> Self:
         """Return a copy whose plots name these units, as in ``with_units(speed="deg/s")``."""
@@ -138,7 +145,7 @@ def _warn_of_mixed_units(name: str, values: Array, cycle: float) -> None:
         looks = "degrees, but its cycle is in radians"
     else:
         return
-    warnings.warn(f"Feature {name!r} looks like {looks} ({cycle:g}).", stacklevel=4)
+    warn(f"Feature {name!r} looks like {looks} ({cycle:g}).", UserWarning)
 
 
 def _as_feature(name: str, values: ArrayLike) -> Array:

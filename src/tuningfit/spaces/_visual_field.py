@@ -1,7 +1,5 @@
 """Where in the visual field something was shown."""
 
-from functools import cached_property
-
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -59,7 +57,7 @@ class VisualField(Space):
         """Degrees from the bottom edge to the top edge."""
         return self["aperture"].shape[1] * float(self["pixel"][0])
 
-    @cached_property
+    @property
     def stimulated(self) -> Array:
         """The share of the greatest value that each pixel (row, column) ever has."""
         ever = self["aperture"].max(0)

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from tuningfit._checks import require_choice
 from tuningfit.stats._observations import Names, Observations, as_names, observe, unit_means
 from tuningfit.stats._tables import (
     CONFIDENCE,
@@ -56,7 +57,7 @@ def paired(
     """
     from scipy.stats import t
 
-    _require_alternative(alternative)
+    require_choice("alternative", alternative, get_args(Alternative))
     observed = _observe_pairs(values, between, by, unit)
     rows, differences = _differences(observed)
     per_test = differences.groupby("test")
@@ -101,7 +102,7 @@ def wilcoxon(
         differences' ranks), ``effect_size`` (the rank-biserial correlation), ``p``, ``p_fdr``
         and ``status``.
     """
-    _require_alternative(alternative)
+    require_choice("alternative", alternative, get_args(Alternative))
     observed = _observe_pairs(values, between, by, unit)
     rows, differences = _differences(observed)
     rows["estimate"] = differences.groupby("test")["difference"].median()
@@ -120,11 +121,6 @@ def wilcoxon(
     rows["statistic"], rows["effect_size"], lower, upper = results.T
     rows["p"] = _p_value(lower, upper, alternative)
     return _tidy_pairs(rows, observed, ["n", "estimate", "statistic", "effect_size"])
-
-
-def _require_alternative(alternative: str) -> None:
-    if alternative not in get_args(Alternative):
-        raise ValueError(f"alternative is {alternative!r}, not one of {get_args(Alternative)}.")
 
 
 def _observe_pairs(values: xr.DataArray, between: Hashable, by: Names, unit: Names) -> Observations:

@@ -34,13 +34,13 @@ def name_levels(rows: pd.DataFrame, factor: Factor) -> pd.DataFrame:
 
 def tidy(rows: pd.DataFrame, groups: pd.DataFrame, columns: list[str]) -> pd.DataFrame:
     """Return the labels of each row's group, `columns`, and p, p_fdr and status."""
-    from statsmodels.stats.multitest import fdrcorrection
+    from scipy.stats import false_discovery_control
 
     if rows["status"].isin(list(_UNTESTABLE)).all():
         raise ValueError(" ".join(_UNTESTABLE[status] for status in rows["status"].unique()))
     table = rows.reindex(columns=[*columns, "p", "p_fdr", "status"])
     tested = table["status"] == "ok"
-    table.loc[tested, "p_fdr"] = fdrcorrection(table.loc[tested, "p"].to_numpy())[1]
+    table.loc[tested, "p_fdr"] = false_discovery_control(table.loc[tested, "p"].to_numpy(float))
     for position, name in enumerate(groups.columns):
         heading = name
         while heading in table or (heading != name and heading in groups):

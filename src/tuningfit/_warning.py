@@ -1,4 +1,4 @@
-"""The warning about results that need a look."""
+"""Warnings, which point at the user's own line."""
 
 import inspect
 import traceback
@@ -10,9 +10,9 @@ class FitWarning(UserWarning):
     """Some units have no proper fit, and their ``status`` says why; or another value has none."""
 
 
-def warn(message: str) -> None:
-    """Issue a `FitWarning`, from the line that called the library."""
+def warn(message: str, category: type[Warning] = FitWarning) -> None:
+    """Issue a warning from the line that called the library."""
     frames = traceback.walk_stack(inspect.currentframe())
     modules = (frame.f_globals.get("__name__", "") for frame, _ in frames)
     inside = sum(1 for _ in takewhile(lambda name: name.startswith("tuningfit."), modules))
-    warnings.warn(message, FitWarning, stacklevel=inside + 1)
+    warnings.warn(message, category, stacklevel=inside + 1)
