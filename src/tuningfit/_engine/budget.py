@@ -14,7 +14,8 @@ _BYTES_PER_ELEMENT = 64
 _HEADROOM = {"cpu": 2, "cuda": 1}  # a CPU's allocator keeps freed memory
 _STIMULI_A_STEP = 200  # that cost as much to evaluate as a step costs to solve
 _LEAST_COMPILED = 2 * 10**6
-_COMPILING_BUDGET = 200 * 10**6  # whose headroom holds the 50 MB that LLVM takes
+_COMPILING_BUDGET, _COMPILER_BYTES = 200 * 10**6, 55 * 10**6
+_TABLE_BYTES = 100 * 10**6  # with the copies of the apertures
 
 
 @dataclass(frozen=True)
@@ -32,11 +33,13 @@ def plan(
     parameters: int,
     copies: float,
     models: int = 1,
+    tabulated: bool = False,
 ) -> Plan:
     """Plan a fit, or refuse if one unit would not fit.
 
     A unit has this many observations, of which there are ``copies`` at a time. The budget has to
-    hold the temporaries of this many ``models``.
+    hold the temporaries of this many ``models``, and as far as it can the compiler and the tables
+    of a ``tabulated`` model.
     """
     kind = "cuda" if device.type == "cuda" else "cpu"
     per_problem = _HEADROOM[kind] * 8 * (10 * (parameters + 1) ** 2 + 200)
@@ -51,7 +54,9 @@ def plan(
             f"max_memory is {budget / 1e6:g} MB, but this fit needs at least "
             f"{-(-least // 10**6)} MB, for one unit of {observations} observations at a time."
         )
-    spare = budget - least
+    compiling = kind == "cpu" and budget >= _COMPILING_BUDGET
+    reserved = compiling * _COMPILER_BYTES + tabulated * _TABLE_BYTES
+    spare = max(budget - least - reserved, (budget - least) // 4)
     elements = min(_MOST_ELEMENTS[kind], least_elements + spare // (2 * per_element))
     elements = max(elements, least_elements)
     spare -= (elements - least_elements) * per_element

@@ -7,7 +7,6 @@ from torch.nn import functional
 # After this many passes that switch every wrong variable, switch one at a time (Murty's rule),
 # which cannot cycle.
 _BLOCK_PASSES = 3
-_LEAST_CONVOLVED = 2 * 10**7  # multiplications, which repay setting up a convolution
 
 
 def diagonal(matrix: Tensor) -> Tensor:
@@ -78,9 +77,8 @@ def bounded_step(
 
 
 def inner_products(first: Tensor, second: Tensor) -> Tensor:
-    """Return ``first @ second.T``."""
-    large = first.numel() * len(second) >= _LEAST_CONVOLVED
-    if not (large and first.is_cpu and first.dtype == torch.float32):  # cuDNN would round to TF32
+    """Return ``first @ second.T``. It is for shapes that recur, since each new one takes memory."""
+    if not first.is_cpu:  # cuDNN would round to TF32
         return first @ second.T
     # As a 1 x 1 convolution the product goes to oneDNN, which is fast on every make of CPU.
     image = first[None, None].permute(0, 3, 1, 2)

@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 
 from tuningfit._engine.curve import Curve
-from tuningfit._engine.linalg import inner_products
 
 _NODES = 11  # enough to follow an HRF to 0.0001 of its peak over 6 seconds of delay
 
@@ -43,7 +42,7 @@ class MappedCurve(Curve):
         )
         self.inner, self.maps, self.delays, self.movable = inner, maps, delays, movable
         series = torch.einsum("kn,nso->sko", _to_chebyshev(len(maps)).to(maps), maps)
-        self._series = series.flatten(1).T.to(inner.dtype).contiguous()
+        self._series = series.flatten(1).to(inner.dtype).contiguous()
 
     def to(self, dtype: torch.dtype) -> "MappedCurve":
         return MappedCurve(self.inner.to(dtype), self.maps, self.delays, self.movable)
@@ -86,8 +85,7 @@ class MappedCurve(Curve):
 
     def _terms(self, rows: Tensor) -> Tensor:
         """Return (row, unit, term, output) for (row, unit, stimulus)."""
-        products = inner_products(rows.flatten(0, 1), self._series)
-        return products.view(*rows.shape[:2], len(self.maps), self.stimuli)
+        return (rows @ self._series).unflatten(2, (len(self.maps), self.stimuli))
 
     def _weights(self, parameters: Tensor) -> tuple[Tensor, Tensor]:
         """Return Chebyshev's polynomials of each delay, and their slopes, each (unit, term)."""

@@ -67,6 +67,7 @@ class Fitter:
             len(model.parameters),
             _COPIES["series" if series else measurements.likelihood] + copies,
             models + len(model.terms),
+            model.tabulated,
         )
         self.batch_size = min(
             sizes.units, _LMFIT_BATCH if options.refine == "lmfit" else sizes.units
