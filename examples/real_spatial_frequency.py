@@ -55,3 +55,7 @@ rivals = {"saturating": tfit.models.NakaRushton("frequency"), "tuned": model}
 tfit.plot.comparison(tfit.compare(rivals, space, series, observation=bold))
 verdict = tfit.classify(space, series, observation=bold)
 print(tfit.summary(verdict[["label", "direction_frequency"]]))
+
+# %%
+# In most voxels it finds the fall towards high frequencies, but no clear rise at the low end. The
+# fitted peaks lie about an octave above the lowest stimulus, so they rest largely on the model.
