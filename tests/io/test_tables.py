@@ -19,15 +19,6 @@ HABITS = {
 }
 
 
-@pytest.fixture
-def file(tmp_path):
-    def write(text):
-        (tmp_path / "table.tsv").write_bytes(text.encode())
-        return tmp_path / "table.tsv"
-
-    return write
-
-
 def test_events_have_float_times_and_keep_text(file):
     events = io.read_events(file(EVENTS))
     expected = {

@@ -21,21 +21,12 @@ SAVINGS = {
 }
 
 
-@pytest.fixture
-def saved(tmp_path):
-    def save(text):
-        (tmp_path / "trials.csv").write_bytes(text.encode())
-        return tmp_path / "trials.csv"
-
-    return save
-
-
 @pytest.mark.parametrize("saving", SAVINGS)
 @pytest.mark.parametrize(
     ("text", "column", "unit"), [(WIDE, "cell*", None), (LONG, "rate", "cell")]
 )
-def test_long_and_wide_files_give_the_same(text, column, unit, saving, saved):
-    space, rates = io.read_trials(saved(SAVINGS[saving](text)), "speed", column, unit=unit)
+def test_long_and_wide_files_give_the_same(text, column, unit, saving, file):
+    space, rates = io.read_trials(file(SAVINGS[saving](text)), "speed", column, unit=unit)
     assert space["speed"].tolist() == rates.speed.values.tolist() == [2, 4, 2]
     assert rates.unit.values.tolist() == ["cell1", "cell2"]
     np.testing.assert_array_equal(rates, RATES)
@@ -49,15 +40,15 @@ def test_a_shuffled_long_table_keeps_every_observation(rng):
     np.testing.assert_array_equal(back.sort_values("rate"), table.sort_values("rate"))
 
 
-def test_labels_stay_as_written(saved):
+def test_labels_stay_as_written(file):
     for labels, expected in [("7 007", ["7", "007"]), ("10 9.0", [10, 9]), ("NA =1", ["NA", "=1"])]:
         rows = "".join(f"{label},1,2\n" for label in labels.split())
-        _, rates = io.read_trials(saved("cell,x,y\n" + rows), "x", "y", unit="cell")
+        _, rates = io.read_trials(file("cell,x,y\n" + rows), "x", "y", unit="cell")
         assert rates.unit.values.tolist() == expected
 
 
-def test_units_may_be_numbered_columns(saved):
-    _, rates = io.read_trials(saved("speed,1,2\n4,5,6\n8,7,9\n"), "speed", "*")
+def test_units_may_be_numbered_columns(file):
+    _, rates = io.read_trials(file("speed,1,2\n4,5,6\n8,7,9\n"), "speed", "*")
     assert rates.sel(unit="2").values.tolist() == [6, 9]
 
 
@@ -70,9 +61,9 @@ def test_features_are_renamed_wrapped_and_kept_from_an_index():
     assert rates.run.values.tolist() == list("aab")
 
 
-def test_blank_trials_are_left_out_with_a_warning(saved):
+def test_blank_trials_are_left_out_with_a_warning(file):
     with pytest.warns(UserWarning, match="1 of 4 rows .* line 5"):
-        _, rates = io.read_trials(saved(WIDE + "4,n/a,7,7\n"), "speed", "cell*")
+        _, rates = io.read_trials(file(WIDE + "4,n/a,7,7\n"), "speed", "cell*")
     np.testing.assert_array_equal(rates, RATES)
 
 
@@ -115,9 +106,9 @@ def test_a_units_own_columns_go_along_units():
         (LONG, {"keep": {"unit": "cell"}}, "own meaning"),
     ],
 )
-def test_bad_tables(text, options, message, saved):
+def test_bad_tables(text, options, message, file):
     with pytest.raises(ValueError, match=message):
-        io.read_trials(saved(text), "speed", "rate", unit="cell", **options)
+        io.read_trials(file(text), "speed", "rate", unit="cell", **options)
 
 
 def test_a_table_that_would_be_mostly_gaps_is_refused():

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from tuningfit.spaces import Circular, Features, Timing
+from tuningfit.spaces import Circular, Features, Timing, VisualField
 
 
 def test_grid_has_the_210_timings():
@@ -53,3 +53,9 @@ def test_a_selection_keeps_its_kind_and_units():
     short = space.select(space["period"] < 0.11)
     assert repr(short) == "Timing(3 stimuli: duration 0.05 to 0.1 s, period 0.05 to 0.1 s)"
     assert len(space) == 210
+
+
+def test_a_selection_has_its_own_stimulated_field():
+    field = VisualField(np.eye(2)[:, None], width=2)
+    assert field.stimulated.tolist() == [[1, 1]]
+    assert field.select([0]).stimulated.tolist() == [[1, 0]]

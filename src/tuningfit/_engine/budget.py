@@ -23,6 +23,7 @@ class Plan:
     units: int  # per batch
     problems: int  # starts refined at once
     elements: int  # of a temporary array
+    compiling: bool  # whether the device and the budget allow it
 
 
 def plan(
@@ -61,13 +62,12 @@ def plan(
     elements = max(elements, least_elements)
     spare -= (elements - least_elements) * per_element
     units = min(_MOST_UNITS[kind], 1 + spare // per_unit)
-    return Plan(units, max(64, units), elements)
+    return Plan(units, max(64, units), elements, compiling)
 
 
-def repays_compiling(units: int, stimuli: int, device: torch.device, budget: int | None) -> bool:
+def repays_compiling(units: int, stimuli: int) -> bool:
     """Tell whether a job gains more from compiled kernels than the second they may take to make."""
-    roomy = (budget or _CPU_BUDGET) >= _COMPILING_BUDGET
-    return device.type == "cpu" and roomy and units * (stimuli + _STIMULI_A_STEP) >= _LEAST_COMPILED
+    return units * (stimuli + _STIMULI_A_STEP) >= _LEAST_COMPILED
 
 
 def cached(elements: int, device: torch.device) -> int:

@@ -110,7 +110,8 @@ class Curve:
     @cached_property
     def constants(self) -> Tensor:
         """The tape's constants, as (constant, stimulus)."""
-        given = self.tape.constants if self.tape else []
+        assert self.tape
+        given = self.tape.constants
         table = self.example.new_empty(len(given), self.stimuli)
         for row, constant in zip(table, given, strict=True):
             row[None] = constant

@@ -18,9 +18,10 @@ def fused_evaluation(
     objective: "Objective", units: Tensor, point: Tensor
 ) -> tuple[Tensor, Tensor] | None:
     """Return what `Objective.evaluate` does, or None if the model cannot be compiled."""
-    curve, targets, box = objective.curve, objective.targets, objective.box.select(units)
+    curve, targets = objective.curve, objective.targets
     if curve.tape is None or not curve.tape.compilable:
         return None
+    box = objective.box.select(units)
     own = take(units, objective.linear_lower, objective.linear_upper, targets.level)
     table, rows, weights = curve.constants, [targets.values], targets.weights
     if len(weights) > 1:

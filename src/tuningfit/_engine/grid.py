@@ -10,7 +10,7 @@ from torch.nn import functional
 from tuningfit._engine.box import Box
 from tuningfit._engine.curve import Curve
 from tuningfit._engine.fusion.kernel import either_way
-from tuningfit._engine.linalg import bounded_step, decrease, diagonal, inner_products
+from tuningfit._engine.linalg import bounded_step, decrease, diagonal
 from tuningfit._engine.objective import Objective, ridge
 
 CELLS = 64
@@ -138,7 +138,11 @@ def _products(table: Tensor, rows: Tensor) -> Tensor:
     """
     if table.ndim == 3:
         return (table @ rows[..., None])[..., 0].T.contiguous()
-    return inner_products(table, rows)
+    if not table.is_cpu:  # cuDNN would round to TF32, which cannot rank similar components
+        return table @ rows.T
+    # As a 1 x 1 convolution the product goes to oneDNN, which is fast on every make of CPU.
+    image = table[None, None].permute(0, 3, 1, 2)
+    return functional.conv2d(image, rows[..., None, None])[0, :, 0].T
 
 
 def _correlate(objective: Objective, units: Tensor, table: Tensor) -> Tensor:

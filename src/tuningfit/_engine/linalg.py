@@ -2,7 +2,6 @@
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 # After this many passes that switch every wrong variable, switch one at a time (Murty's rule),
 # which cannot cycle.
@@ -76,13 +75,9 @@ def bounded_step(
     return best
 
 
-def inner_products(first: Tensor, second: Tensor) -> Tensor:
-    """Return ``first @ second.T``. It is for shapes that recur, since each new one takes memory."""
-    if not first.is_cpu:  # cuDNN would round to TF32
-        return first @ second.T
-    # As a 1 x 1 convolution the product goes to oneDNN, which is fast on every make of CPU.
-    image = first[None, None].permute(0, 3, 1, 2)
-    return functional.conv2d(image, second[..., None, None])[0, :, 0].T
+def all_equal(weights: Tensor) -> bool:
+    """Tell whether weights (unit, stimulus) are one shared row of one value."""
+    return len(weights) == 1 and bool((weights == weights[0, 0]).all())
 
 
 def weighted_sum(values: Tensor, weights: Tensor) -> Tensor:
@@ -95,7 +90,7 @@ def weighted_sum(values: Tensor, weights: Tensor) -> Tensor:
 
 def weighted_squares(values: Tensor, weights: Tensor) -> Tensor:
     """Return the `weighted_sum` of the squares of (unit, stimulus)."""
-    if len(weights) == 1 and (weights == weights[0, 0]).all():
+    if all_equal(weights):
         return torch.linalg.vector_norm(values, dim=1).square() * weights[0, 0]
     return weighted_sum(values.square(), weights)
 

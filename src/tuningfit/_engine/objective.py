@@ -16,6 +16,7 @@ from tuningfit._engine.box import Box, Located
 from tuningfit._engine.curve import Curve
 from tuningfit._engine.fused_objective import fused_evaluation
 from tuningfit._engine.linalg import (
+    all_equal,
     bounded_step,
     decrease,
     diagonal,
@@ -165,8 +166,7 @@ class Objective:
     @cached_property
     def uniform(self) -> bool:
         """Whether every stimulus of every unit has the same weight."""
-        weights = self.targets.weights
-        return len(weights) == 1 and bool((weights == weights[0, 0]).all())
+        return all_equal(self.targets.weights)
 
     @cached_property
     def _root_weights(self) -> Tensor:

@@ -58,9 +58,8 @@ class Fitter:
         box = self.box if model is self.neural else self.box.part(rows)
         example = (box.lower + box.upper)[:, 0] / 2
         curve, self.stimulus = pooled_curve(self.neural, space, example, box.free, blanks=series)
-        self._budget = parse_memory(options.max_memory)
         sizes = plan(
-            self._budget,
+            parse_memory(options.max_memory),
             self.device,
             measurements.observations,
             curve.stimuli,
@@ -88,6 +87,7 @@ class Fitter:
         self._strategy = Strategy(
             _REFINERS[options.refine], options.max_iterations, options.starts, sizes.problems
         )
+        self._may_compile = sizes.compiling and options.refine == "batched"
         simpler = self.neural.simplified()
         self.simpler = simpler and self._for_model(simpler)
 
@@ -113,8 +113,8 @@ class Fitter:
     ) -> Estimates:
         """Fit under the bounds of the units in ``batch``. ``how`` has fields of `Strategy`."""
         units = max(self.measurements.units.size, len(batch))  # a bootstrap repeats them
-        fused = repays_compiling(units, self.problem.curve.stimuli, self.device, self._budget)
-        strategy = replace(self._strategy, fused=fused and self.options.refine == "batched", **how)
+        fused = self._may_compile and repays_compiling(units, self.problem.curve.stimuli)
+        strategy = replace(self._strategy, fused=fused, **how)
         if seeds is None and self.simpler:
             strategy, seeds = (
                 replace(strategy, race=True),

@@ -67,7 +67,7 @@ def summary(result: xr.Dataset) -> str:
         one unit it has the estimates themselves.
     """
     result = _computed(result)
-    wide, about = _wide(result), provenance_of(result)
+    about = provenance_of(result)
     title = about.get("model") or ", ".join(about.get("models", ()))
     lines = [" on ".join(filter(None, [title, about.get("space")]))]
     leading = [d for d in ("model", "parameter", "best") if d in result.dims and "models" in about]
@@ -85,7 +85,7 @@ def summary(result: xr.Dataset) -> str:
             label = " ".join([str(name), *(str(part[dim].item()) for dim in split)])
             if variable.dtype.kind in "biuf":
                 cycle = about.get("wrapping", {}).get(name)
-                rows[label] = _spread(part.values, str(name), wide, cycle)
+                rows[label] = _spread(part.values, str(name), result, cycle)
             else:
                 lines.append(f"{label}: {_tally(part)}")
     numbers = pd.DataFrame(rows.values(), list(rows)).dropna(how="all")
@@ -123,16 +123,18 @@ def _tally(texts: xr.DataArray) -> str:
 
 
 def _spread(
-    values: np.ndarray, name: str, wide: pd.DataFrame, cycle: float | None
+    values: np.ndarray, name: str, result: xr.Dataset, cycle: float | None
 ) -> dict[str, Any]:
     if values.size == 1:
-        beside = {end: wide[f"{name}_{end}"].iloc[0] for end in _BESIDE if f"{name}_{end}" in wide}
+        beside = {
+            e: result[f"{name}_{e}"].values.flat[0] for e in _BESIDE if f"{name}_{e}" in result
+        }
         found = {"value": values.item(), **beside}
     else:
         found = dict(zip(("25%", "median", "75%"), _quartiles(values, cycle), strict=True))
     for flag in _FLAGS:
-        if f"{name}_stderr" in wide and flag in wide:
-            lists = wide[flag].value_counts()
+        if f"{name}_stderr" in result and flag in result:
+            lists = pd.Series(result[flag].values.ravel()).value_counts()
             found[flag] = sum(count for text, count in lists.items() if name in str(text).split())
     return found
 

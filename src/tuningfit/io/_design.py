@@ -9,7 +9,7 @@ import pandas as pd
 import xarray as xr
 
 from tuningfit._warning import warn
-from tuningfit.io._tables import MISSING, as_numbers, as_table
+from tuningfit.io._tables import MISSING, MISSING_TEXT, as_numbers, as_table
 from tuningfit.spaces import Circular, Features, Space
 
 Names = str | Iterable[str] | Mapping[str, str]
@@ -61,8 +61,8 @@ class Table:
         if texts[~missing].str.fullmatch(r"-?(0|[1-9]\d{0,14})([.,]0+)?").all():
             labels = texts.str.replace(",", ".").where(~missing).astype(float)
             labels = labels if missing.any() else labels.astype(int)
-        else:  # among names, NA can be one
-            labels = texts.where(~texts.str.lower().isin(["", "n/a"]))
+        else:
+            labels = texts.where(~texts.str.lower().isin(MISSING_TEXT))
         return pd.Series(labels[codes], column.index, name=column.name)
 
 
@@ -75,7 +75,8 @@ class Design:
         self.features, self.cycles = renaming(features), dict(cycles or {})
         kept = renaming(keep)
         require_names(self.features, self.cycles)
-        require_names(kept or self.features, {})
+        if kept:
+            require_names(kept, {})
         values = pd.DataFrame({name: table.numbers(c) for name, c in self.features.items()})
         blank = values.isna().any(axis=1)
         if blank.all():

@@ -4,7 +4,7 @@ from typing import Any
 
 import pandas as pd
 
-from tuningfit.io._tables import as_numbers, as_table, refuse
+from tuningfit.io._tables import MISSING_TEXT, as_numbers, as_table, refuse
 
 _TIMES = ("onset", "duration")
 _STANDARD = {name: name.replace(" ", "_") for name in (*_TIMES, "trial_type", "trial type")}
@@ -40,8 +40,8 @@ def read_events(path_or_table: Any) -> pd.DataFrame:
 
 
 def _typed(column: pd.Series, decimal_commas: bool) -> pd.Series:
-    # Only BIDS's own mark is missing text: "NA" and "null" can be conditions, and 007 a name.
-    text = column.mask(column.str.lower().isin(["", "n/a"])).infer_objects()
+    # A code such as 007 is a name.
+    text = column.mask(column.str.lower().isin(MISSING_TEXT)).infer_objects()
     lists = not decimal_commas and column.str.contains(",").any()  # such as keys 1,2
     if lists or column.name == "trial_type" or column.str.match(r"0\d").any():
         return text

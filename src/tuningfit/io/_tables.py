@@ -16,6 +16,7 @@ import pandas as pd
 from tuningfit.io._access import reading
 
 MISSING = ("", "n/a", "na", "nan", "#n/a", "null")
+MISSING_TEXT = ("", "n/a")  # BIDS's own marks: "NA" and "null" can be names
 
 
 def as_table(source: Any, what: str, required: Collection[str] = ()) -> tuple[pd.DataFrame, str]:
@@ -75,7 +76,8 @@ def _split(text: str, required: Collection[str]) -> dict[int, list[str]]:
     lines = headers or lines
     # Commas come last, because they may be decimal marks among the other separators.
     common = (mark for mark in "\t;|," if 2 * sum(mark in line for line in lines) >= len(lines))
-    named = (m for m in "\t;|," for line in headers if _has(_cells(line, m), required))
+    candidates = headers if required else []
+    named = (m for m in "\t;|," for line in candidates if _has(_cells(line, m), required))
     separator = next(named, None) or next(common, " ")
     if separator == " ":
         text = "\n".join(" ".join(line.split()) for line in text.splitlines())

@@ -7,7 +7,7 @@ import xarray as xr
 
 from tuningfit._checks import Rng, require_share
 from tuningfit.fitting.predict import predict
-from tuningfit.fitting.stimuli import feature_values, require_pair
+from tuningfit.fitting.stimuli import feature_values
 from tuningfit.inference.bootstrap import replicates
 from tuningfit.models import Model
 from tuningfit.observation import Observation
@@ -60,7 +60,6 @@ def curve(
     ax : Axes, optional
         New axes are polar for a circular feature. Given ones may be polar or not.
     """
-    require_pair(model, space)
     one = Unit(model, space, responses, result, unit, observation, exposure, weights)
     names = model.features or space.names
     if len(names) != 1 or space[names[0]].ndim != 1:

@@ -7,7 +7,6 @@ import pandas as pd
 import xarray as xr
 
 from tuningfit.fitting.predict import predict
-from tuningfit.fitting.stimuli import require_pair
 from tuningfit.models import Model
 from tuningfit.observation import Observation
 from tuningfit.plot._axes import label, logarithmic, row_of_axes, scale_for
@@ -39,7 +38,6 @@ def maps(
         For the data, the fit and the residual. Stimuli that were not shown stay blank. For time
         series there is one, for the fitted response before the HRF.
     """
-    require_pair(model, space)
     one = Unit(model, space, responses, result, unit, observation, exposure, weights)
     names = model.features if len(model.features) == 2 else space.names
     if len(names) != 2 or any(space[name].ndim != 1 for name in names):

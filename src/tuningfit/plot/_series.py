@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from tuningfit.fitting.stimuli import require_pair
 from tuningfit.models import Model
 from tuningfit.observation import Observation
 from tuningfit.plot._axes import DATA, FIT, GUIDE, Axes, new_axes
@@ -33,7 +32,6 @@ def series(
     ax : Axes, optional
         Where to draw.
     """
-    require_pair(model, space)
     one = Unit(model, space, responses, result, unit, observation, None, weights)
     if (scan := one.measurements.scan) is None:
         raise TypeError("A time series needs its observation, such as fmri.Bold(t_r=2.0).")

@@ -12,6 +12,7 @@ from tuningfit.fitting.measurements import Measurements
 from tuningfit.fitting.predict import predict
 from tuningfit.fitting.responses import STIMULUS, as_data_array
 from tuningfit.fitting.results import provenance_of
+from tuningfit.fitting.stimuli import require_pair
 from tuningfit.models import Model
 from tuningfit.observation import TIME, Observation
 from tuningfit.plot._axes import label, text
@@ -39,6 +40,7 @@ class Unit:
         exposure: Any = None,
         weights: Any = None,
     ) -> None:
+        require_pair(model, space)
         if not isinstance(result, xr.Dataset):
             raise TypeError(f"The fourth argument must be a result, not {type(result).__name__}.")
         if lacking := [n for n in model.parameters if n not in result and n not in model.fixed]:

@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -75,6 +76,9 @@ class Space:
         """Return a copy with only some stimuli, given as a mask or as indices."""
         other, index = copy.copy(self), np.asarray(stimuli)
         other._features = {n: _as_feature(n, values[index]) for n, values in self._features.items()}
+        for name in vars(self):
+            if isinstance(getattr(type(self), name, None), cached_property):
+                delattr(other, name)  # it was worked out from all stimuli
         return other
 
     def with_units(self, **units: str) -> Self:

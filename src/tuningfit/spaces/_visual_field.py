@@ -1,5 +1,7 @@
 """Where in the visual field something was shown."""
 
+from functools import cached_property
+
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -57,7 +59,7 @@ class VisualField(Space):
         """Degrees from the bottom edge to the top edge."""
         return self["aperture"].shape[1] * float(self["pixel"][0])
 
-    @property
+    @cached_property
     def stimulated(self) -> Array:
         """The share of the greatest value that each pixel (row, column) ever has."""
         ever = self["aperture"].max(0)
