@@ -139,3 +139,7 @@ def test_timings_in_a_plain_space_are_refused():
     space = Features(duration=np.ones(30), period=np.arange(1, 31))
     with pytest.raises(ValueError, match="would not be counted"):
         tfit.fit(tfit.models.MonotonicTiming(), space, np.arange(30), observation=Bold(2.0))
+
+
+def test_t_r_may_be_an_array_of_one_value():
+    assert Bold(np.array(1.5)).t_r == 1.5

@@ -65,7 +65,7 @@ class Bold(Observation):
         drift_order: int = 1,
         noise_model: str = "ar1",
     ) -> None:
-        t_r = checked_t_r(t_r)
+        t_r = checked_t_r(t_r.item() if getattr(t_r, "shape", None) == () else t_r)  # type: ignore[attr-defined]
         if not 0 <= slice_time_ref <= 1:
             raise ValueError(f"slice_time_ref is a share of t_r, 0 to 1, not {slice_time_ref!r}.")
         require_choice("drift_model", drift_model, ["cosine", "polynomial", None])
